@@ -1,0 +1,1 @@
+"""From two domains' raw tables to atomic files, personas and their vectors."""

@@ -1,0 +1,1 @@
+"""From training rows to levels (Eq. 1-8), and from levels to words (Eq. 9)."""

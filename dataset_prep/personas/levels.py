@@ -1,0 +1,37 @@
+"""The one level function behind Eq. 1, 5 and 7."""
+
+import numpy as np
+import pandas as pd
+
+LEVEL_NAMES = {1: "Low", 2: "Middle", 3: "High"}
+
+
+def tertile_levels(
+    values: pd.Series, groups: pd.Series | None = None, reference: pd.Series | None = None
+) -> pd.Series:
+    """Each value's tertile (1, 2 or 3) within its group. A missing value or group gives NaN.
+
+    On untied values this is the paper's comparison with the 1/3 and 2/3 quantiles. Tied values
+    share the level of their middle rank, so a group of one, or of equal values, is all Middle.
+    The thresholds come from the entries that `reference` marks, or from the whole group where it
+    marks none.
+    """
+    group = np.zeros(len(values), int) if groups is None else pd.factorize(groups)[0]
+    rank = pd.factorize(values, sort=True)[0]
+    known = (group >= 0) & (rank >= 0)
+    marked = known if reference is None else known & reference.to_numpy(bool)
+    marked = marked | (known & ~np.isin(group, group[marked]))
+
+    # One sorted array serves every group: each has its own range of keys.
+    first_key = group.astype(np.int64) * len(values)
+    keys = first_key + rank
+    ladder = np.sort(keys[marked])
+    start = ladder.searchsorted(first_key)
+    size = ladder.searchsorted(first_key + len(values)) - start
+    twice_mid_rank = ladder.searchsorted(keys) + ladder.searchsorted(keys, "right") - 2 * start - 1
+
+    # Whole numbers, because a rank can fall exactly on a threshold.
+    position, third = 3 * twice_mid_rank, 2 * (size - 1)
+    levels = 1 + (position >= third) + (position >= 2 * third)
+    levels[(size == 1) & (twice_mid_rank == 0)] = 2
+    return pd.Series(levels, index=values.index).where(known)

@@ -1,0 +1,25 @@
+"""The entry point of preparation: make what is missing or stale, and reuse the rest."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from dataset_prep.folder import DomainFolder
+from dataset_prep.persona_stage import ensure_personas
+from dataset_prep.settings import PrepSettings
+from dataset_prep.split_stage import ensure_split, require_parts
+from dataset_prep.storage import locked
+
+
+@contextmanager
+def prepared_pair(
+    settings: PrepSettings, *, personas: bool = True, train_on_all: bool = False
+) -> Iterator[tuple[DomainFolder, DomainFolder]]:
+    """Yield the fresh source and target folders. No other run changes them inside the block."""
+    with locked(settings.data_path / ".lock"):
+        source, target = ensure_split(settings, train_on_all=train_on_all)
+        if personas:
+            if not train_on_all:
+                # Source training stops early on these rows: say so before the long work.
+                require_parts(source, ["valid"])
+            ensure_personas([source, target], settings)
+        yield source, target

@@ -1,0 +1,92 @@
+"""The first stage of preparation: from raw sources to both domains' atomic files."""
+
+import logging
+from collections.abc import Iterable
+from typing import Any
+
+from dataset_prep.atomic import write_atomic
+from dataset_prep.errors import InputError
+from dataset_prep.folder import DomainFolder
+from dataset_prep.settings import PrepSettings
+from dataset_prep.sources import describe_inputs, read_domain
+from dataset_prep.split import SplitDomain, count_parts, split_pair, time_span
+from dataset_prep.storage import fingerprint, replacing
+
+log = logging.getLogger("multitap")
+
+
+def split_key(settings: PrepSettings) -> str:
+    """All that decides the split. It reads no rows."""
+    return fingerprint(_describe(settings))
+
+
+def _describe(settings: PrepSettings) -> dict[str, Any]:
+    # Keyed by name, not by role, so that the reverse direction finds the same files fresh.
+    domains = (settings.source_domain, settings.target_domain)
+    inputs = {domain.dataset: describe_inputs(domain) for domain in domains}
+    split_settings = settings.split.model_dump(mode="json")
+    if settings.split.hidden_users:
+        split_settings["hidden_in"] = settings.target_domain.dataset
+    return {"inputs": inputs, "settings": split_settings}
+
+
+def ensure_split(
+    settings: PrepSettings, *, train_on_all: bool = False
+) -> tuple[DomainFolder, DomainFolder]:
+    """Split the pair unless it is fresh. The caller holds the lock on `data_path`."""
+    domains = (settings.source_domain, settings.target_domain)
+    root = settings.data_path / "_all_rows" if train_on_all else settings.data_path
+    source, target = (DomainFolder(root, domain.dataset) for domain in domains)
+    description = _describe(settings)
+    key = fingerprint(description)
+    if not all([source.is_fresh("split", key), target.is_fresh("split", key)]):
+        raw_source, raw_target = map(read_domain, domains)
+        halves = split_pair(raw_source, raw_target, settings.split, train_on_all=train_on_all)
+        for folder, half in zip((source, target), halves, strict=True):
+            _write(folder, half, key, **description)
+    if not train_on_all:
+        require_parts(target, ["valid", "test"])
+    for folder in (source, target):
+        _report(folder)
+    return source, target
+
+
+def require_parts(folder: DomainFolder, parts: Iterable[str]) -> None:
+    record = folder.record("split")
+    empty = " or ".join(part for part in parts if not record["counts"][part])
+    if not empty:
+        return
+    cure = (
+        f"Its rows run {record['span']}, and validation needs users with two rows after the "
+        "cutoff. Choose an earlier split.cutoff, or set split.method to per_user."
+        if record["settings"]["method"] == "cutoff"
+        else "It needs shared users with at least three rows."
+    )
+    raise InputError(f"The split leaves {folder.name} no {empty} rows. {cure}")
+
+
+def _write(folder: DomainFolder, split: SplitDomain, key: str, **facts: object) -> None:
+    folder.begin("split")
+    for part, path in folder.inter.items():
+        write_atomic(path, split.rows[split.rows.part == part])
+    write_atomic(folder.item, split.items[split.items.item_id.isin(split.rows.item_id)])
+    for path, table in ((folder.items, split.items), (folder.other_rows, split.other_rows)):
+        with replacing(path) as partial:
+            table.to_parquet(partial, index=False)
+    folder.finish(
+        "split",
+        key,
+        [*folder.inter.values(), folder.item, folder.items, folder.other_rows],
+        **facts,
+        counts=count_parts(split.rows),
+        span=time_span(split.rows),
+        dropped={reason: count for reason, count in split.dropped.items() if count},
+    )
+
+
+def _report(folder: DomainFolder) -> None:
+    record = folder.record("split")
+    counts = ", ".join(f"{count:,} {name}" for name, count in record["counts"].items())
+    log.info("%s: %s", folder.name, counts)
+    for reason, count in record["dropped"].items():
+        log.info("  left out %s rows: %s", f"{count:,}", reason)

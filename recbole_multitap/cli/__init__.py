@@ -1,0 +1,12 @@
+"""The `multitap` command."""
+
+import click
+
+from recbole_multitap.cli.prepare import prepare
+from recbole_multitap.cli.run import run
+
+
+@click.group(commands=[run, prepare], context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="recbole-multitap")
+def main() -> None:
+    """Recommend in one domain from what people did in another."""

@@ -1,0 +1,55 @@
+"""What all commands share: how they take settings, and how they report."""
+
+import logging
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+import click
+
+from dataset_prep.errors import InputError
+from recbole_multitap.config import load_settings, parse_arguments
+from recbole_multitap.settings import Settings
+
+
+class Command(click.Command):
+    """Logs to standard error, and turns what the user can cure into one short message."""
+
+    def invoke(self, ctx: click.Context) -> Any:
+        log, handler = logging.getLogger("multitap"), logging.StreamHandler()
+        log.addHandler(handler)
+        log.setLevel(logging.INFO)
+        try:
+            return super().invoke(ctx)
+        except InputError as error:
+            raise click.ClickException(str(error)) from None
+        except OSError as error:
+            if error.filename is None:
+                raise
+            raise click.ClickException(f"{error.filename}: {error.strerror}.") from None
+        finally:
+            log.removeHandler(handler)
+
+
+def settings_command(function: Callable[..., None]) -> click.Command:
+    """Make a command of `function(settings, ...)` that takes any setting as `--key=value`."""
+
+    @click.command(
+        cls=Command,
+        context_settings={"ignore_unknown_options": True},
+        epilog="Any setting can follow as --key=value, as in --model=LightGCN or "
+        "--split.cutoff=2020-01-01. docs/settings.md lists them.",
+    )
+    @click.option(
+        "--config_files",
+        multiple=True,
+        metavar="FILES",
+        help="YAML files or presets, such as demo, with commas between. Later ones win.",
+    )
+    @click.argument("arguments", nargs=-1, type=click.UNPROCESSED, metavar="[--KEY=VALUE]...")
+    @wraps(function)
+    def command(config_files: tuple[str, ...], arguments: tuple[str, ...], **options: Any) -> None:
+        settings: Settings = load_settings(config_files, parse_arguments(arguments))
+        function(settings, **options)
+
+    return command

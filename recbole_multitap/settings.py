@@ -1,0 +1,135 @@
+"""The settings of a run. They keep RecBole's names where it has one."""
+
+import re
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    PrivateAttr,
+    field_validator,
+    model_validator,
+)
+
+from dataset_prep.errors import suggest
+from dataset_prep.section import Section, UserPath
+from dataset_prep.settings import PrepSettings
+
+# RecBole's metrics that need only each user's top items.
+METRICS = (
+    *("hit", "ndcg", "recall", "precision", "mrr", "map"),
+    *("itemcoverage", "averagepopularity", "shannonentropy", "giniindex", "tailpercentage"),
+)
+
+
+def _as_list(value: Any) -> Any:
+    if isinstance(value, str):
+        return [entry.strip() for entry in value.split(",")]
+    return [value] if isinstance(value, int) else value
+
+
+Listed = BeforeValidator(_as_list)
+
+
+class NegativeSampling(Section):
+    distribution: Literal["uniform", "popularity"] = "uniform"
+    sample_num: int = Field(3, ge=1, le=1000)
+
+
+class Pretraining(Section):
+    """Where MultiTAP's LightGCN stages differ from the run's own settings."""
+
+    epochs: PositiveInt | None = None
+    learning_rate: PositiveFloat | None = None
+
+
+class Settings(PrepSettings):
+    model: str = "MultiTAP"
+    output_dir: UserPath | None = None
+    overwrite: bool = False
+    refit: bool = False
+    seed: int = Field(2020, ge=0, lt=2**32)
+    use_gpu: bool = True
+    gpu_id: NonNegativeInt = 0
+
+    epochs: PositiveInt = 100
+    stopping_step: PositiveInt = 10
+    train_batch_size: PositiveInt = 1024
+    train_neg_sample_args: NegativeSampling = NegativeSampling()
+    learning_rate: PositiveFloat = 1e-3
+    weight_decay: NonNegativeFloat = 0.0
+    embedding_size: PositiveInt = 128
+    # Unset, these take each model's own default.
+    n_layers: NonNegativeInt | None = None
+    reg_weight: NonNegativeFloat | None = None
+    dropout_prob: Annotated[float, Field(ge=0, lt=1)] | None = None
+
+    metrics: Annotated[list[str], Listed, Field(min_length=1)] = ["hit", "ndcg"]
+    topk: Annotated[list[PositiveInt], Listed, Field(min_length=1)] = [5, 10, 20]
+    valid_metric: str = "ndcg@20"
+    eval_batch_size: PositiveInt = 2**23
+
+    train_epochs: Annotated[list[str], Listed] = []
+    pretrain: Pretraining = Pretraining()
+    transfer_weight: NonNegativeFloat = 1.3
+    temperature: PositiveFloat = 0.4
+    doppelganger: Literal["all_users", "same_user"] = "all_users"
+    ffn_size: PositiveInt = 256
+
+    _options: dict[str, Any] = PrivateAttr(default_factory=dict)
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """The settings that only the chosen model has, such as NGCF's `hidden_size_list`."""
+        return self._options
+
+    def with_options(self, options: dict[str, Any]) -> Self:
+        copy = self.model_copy()
+        copy._options = options
+        return copy
+
+    def phase_epochs(self, phase: str) -> int:
+        """The most epochs that MultiTAP's SOURCE or TARGET phase takes."""
+        limits = dict(entry.split(":") for entry in self.train_epochs)
+        return int(limits.get(phase, self.epochs))
+
+    @model_validator(mode="before")
+    @classmethod
+    def _encoder_follows_use_gpu(cls, values: dict[str, Any]) -> dict[str, Any]:
+        encoder = values.get("encoder", {})
+        if "use_gpu" in values and isinstance(encoder, dict):
+            return values | {"encoder": {"use_gpu": values["use_gpu"]} | encoder}
+        return values
+
+    @field_validator("metrics")
+    @classmethod
+    def _known_metrics(cls, names: list[str]) -> list[str]:
+        return [_metric(name) for name in names]
+
+    @field_validator("valid_metric")
+    @classmethod
+    def _metric_at_k(cls, text: str) -> str:
+        found = re.fullmatch(r"(\w+)@([1-9]\d*)", text)
+        if not found:
+            raise ValueError(f"write a metric and a list length, such as NDCG@20, not '{text}'")
+        return f"{_metric(found[1])}@{found[2]}"
+
+    @field_validator("train_epochs")
+    @classmethod
+    def _known_phases(cls, entries: list[str]) -> list[str]:
+        for entry in entries:
+            if not re.fullmatch(r"(SOURCE|TARGET|BOTH|OVERLAP):[1-9]\d*", entry):
+                raise ValueError(f"write phases such as [SOURCE:50, TARGET:100], not '{entry}'")
+        return entries
+
+
+def _metric(name: str) -> str:
+    if name.lower() not in METRICS:
+        raise ValueError(
+            f"'{name}' is unknown.{suggest(name, METRICS)} Choose from {', '.join(METRICS)}"
+        )
+    return name.lower()
