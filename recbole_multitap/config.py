@@ -27,7 +27,7 @@ class _TextLoader(yaml.SafeLoader):
     """Leaves scalars as text for each setting's own type to read: YAML alone would turn the name
     `007` into 7 and `no` into False."""
 
-    yaml_implicit_resolvers = {  # noqa: RUF012
+    yaml_implicit_resolvers = {
         first: [entry for entry in resolvers if entry[0].endswith((":null", ":merge"))]
         for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
     }
@@ -35,9 +35,7 @@ class _TextLoader(yaml.SafeLoader):
 
 def load_settings(config_files: ConfigFiles = (), overrides: Mapping[str, Any] = {}) -> Settings:
     """Later files win over earlier ones, then the model's own block, then `overrides`."""
-    values: dict[str, Any] = {}
-    for name in _file_names(config_files):
-        values = merge(values, _read_file(name))
+    values = _read_files(config_files)
     overridden = merge(values, overrides)
     model = resolve_model(str(overridden.get("model") or Settings.model_fields["model"].default))
     values = merge(merge(values, _model_block(overridden, model)), overrides)
@@ -81,25 +79,31 @@ def _file_names(config_files: ConfigFiles) -> Iterable[str]:
         yield from [str(entry)] if is_one else re.findall(r"[^\s,]+", str(entry))
 
 
-def _read_file(name: str) -> Mapping[str, Any]:
-    presets = {path.stem: path for path in PRESETS.glob("*.yaml")}
+def _locate(name: str) -> Path:
     path = Path(name).expanduser()
-    if not path.is_file():
-        # `properties/demo.yaml` names the preset outside a checkout too.
-        if (
-            path.stem not in presets
-            or path.parent not in (Path(), Path("properties"))
-            or (path.suffix and path.parent == Path())
-        ):
-            raise InputError(
-                f"{name} is neither a file nor a preset.{suggest(path.stem, presets)} "
-                f"The presets are {', '.join(sorted(presets))}."
-            )
-        path = presets[path.stem]
-    content = _parse_yaml(path.read_bytes(), str(path)) or {}
-    if not isinstance(content, Mapping):
-        raise InputError(f"{path} holds no settings. Write one 'key: value' on each line.")
-    return content
+    if path.is_file():
+        return path
+    presets = {preset.stem: preset for preset in PRESETS.glob("*.yaml")}
+    # `properties/demo.yaml` names the preset outside a checkout too.
+    if path.stem in presets and path in (Path(path.stem), Path("properties", f"{path.stem}.yaml")):
+        return presets[path.stem]
+    raise InputError(
+        f"{name} is neither a file nor a preset.{suggest(path.stem, presets)} "
+        f"The presets are {', '.join(sorted(presets))}."
+    )
+
+
+def _read_files(config_files: ConfigFiles, extending: Sequence[Path] = ()) -> dict[str, Any]:
+    values: dict[str, Any] = {}
+    for path in map(_locate, _file_names(config_files)):
+        if path.resolve() in extending:
+            raise InputError(f"{path} extends itself. Remove its 'extends'.")
+        content = _parse_yaml(path.read_bytes(), str(path)) or {}
+        if not isinstance(content, dict):
+            raise InputError(f"{path} holds no settings. Write one 'key: value' on each line.")
+        base = _read_files(content.pop("extends", None) or (), [*extending, path.resolve()])
+        values = merge(merge(values, base), content)
+    return values
 
 
 def _parse_yaml(text: str | bytes, where: str) -> Any:
@@ -122,6 +126,8 @@ def _model_block(values: Mapping[str, Any], model: str) -> Mapping[str, Any]:
 
 
 def _validate(values: dict[str, Any]) -> Settings:
+    if "options" in values:
+        raise InputError("Unknown setting 'options'. Give a model's own settings at the top level.")
     own = model_options(values["model"])
     own_keys = own.model_fields.keys() - Settings.model_fields.keys()
     common = {key: value for key, value in values.items() if key not in own_keys}
@@ -132,7 +138,7 @@ def _validate(values: dict[str, Any]) -> Settings:
         # A misspelt key also leaves the right one missing, and is the better thing to report.
         first = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
         raise InputError(_explain(first, [*setting_names(Settings), *own_keys])) from None
-    return settings.with_options(options.model_dump(exclude_unset=True))
+    return settings.model_copy(update={"options": options.model_dump(exclude_unset=True)})
 
 
 def setting_names(section: type[BaseModel], prefix: str = "") -> list[str]:

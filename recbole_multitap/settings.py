@@ -1,7 +1,7 @@
 """The settings of a run. They keep RecBole's names where it has one."""
 
 import re
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal
 
 from pydantic import (
     BeforeValidator,
@@ -10,7 +10,6 @@ from pydantic import (
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
-    PrivateAttr,
     field_validator,
     model_validator,
 )
@@ -45,16 +44,15 @@ class Pretraining(Section):
 
     epochs: PositiveInt | None = None
     learning_rate: PositiveFloat | None = None
+    reg_weight: NonNegativeFloat | None = None
 
 
-class Settings(PrepSettings):
+class TrainingSettings(Section):
+    """All that decides a model, given its data."""
+
     model: str = "MultiTAP"
-    output_dir: UserPath | None = None
-    overwrite: bool = False
-    refit: bool = False
     seed: int = Field(2020, ge=0, lt=2**32)
-    use_gpu: bool = True
-    gpu_id: NonNegativeInt = 0
+    refit: bool = False
 
     epochs: PositiveInt = 100
     stopping_step: PositiveInt = 10
@@ -80,30 +78,13 @@ class Settings(PrepSettings):
     doppelganger: Literal["all_users", "same_user"] = "all_users"
     ffn_size: PositiveInt = 256
 
-    _options: dict[str, Any] = PrivateAttr(default_factory=dict)
-
-    @property
-    def options(self) -> dict[str, Any]:
-        """The settings that only the chosen model has, such as NGCF's `hidden_size_list`."""
-        return self._options
-
-    def with_options(self, options: dict[str, Any]) -> Self:
-        copy = self.model_copy()
-        copy._options = options
-        return copy
+    # Filled from the top-level keys that only the chosen model has, such as `hidden_size_list`.
+    options: dict[str, Any] = {}
 
     def phase_epochs(self, phase: str) -> int:
         """The most epochs that MultiTAP's SOURCE or TARGET phase takes."""
         limits = dict(entry.split(":") for entry in self.train_epochs)
         return int(limits.get(phase, self.epochs))
-
-    @model_validator(mode="before")
-    @classmethod
-    def _encoder_follows_use_gpu(cls, values: dict[str, Any]) -> dict[str, Any]:
-        encoder = values.get("encoder", {})
-        if "use_gpu" in values and isinstance(encoder, dict):
-            return values | {"encoder": {"use_gpu": values["use_gpu"]} | encoder}
-        return values
 
     @field_validator("metrics")
     @classmethod
@@ -125,6 +106,25 @@ class Settings(PrepSettings):
             if not re.fullmatch(r"(SOURCE|TARGET|BOTH|OVERLAP):[1-9]\d*", entry):
                 raise ValueError(f"write phases such as [SOURCE:50, TARGET:100], not '{entry}'")
         return entries
+
+
+class Settings(TrainingSettings, PrepSettings):
+    output_dir: UserPath | None = None
+    overwrite: bool = False
+    use_gpu: bool = True
+    gpu_id: NonNegativeInt = 0
+
+    @property
+    def training(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", include=set(TrainingSettings.model_fields))
+
+    @model_validator(mode="before")
+    @classmethod
+    def _encoder_follows_use_gpu(cls, values: dict[str, Any]) -> dict[str, Any]:
+        encoder = values.get("encoder", {})
+        if "use_gpu" in values and isinstance(encoder, dict):
+            return values | {"encoder": {"use_gpu": values["use_gpu"]} | encoder}
+        return values
 
 
 def _metric(name: str) -> str:

@@ -19,7 +19,7 @@ UserLevels = dict[str, Any]
 def describe_items(
     items: pd.DataFrame, rows: pd.DataFrame, domain: str, statistics: str
 ) -> pd.DataFrame:
-    """The items of the training `rows`, with a value for each item criterion and its bin (Eq. 1)."""
+    """The items of the training `rows`, with each item criterion's value and bin (Eq. 1)."""
     items = items[items.index.isin(rows.item_id)]
     if statistics == "catalogue":
         for column in ("average_rating", "rating_number"):
