@@ -9,16 +9,9 @@ import yaml
 from pydantic import BaseModel, create_model
 
 from dataset_prep.errors import InputError, suggest
+from recbole_multitap.own_models import OWN_MODELS
 
 ALIASES = {"BPRMF": "BPR"}
-# Where each model that is ours, or that we had to mend, lives. The rest are RecBole's as they are.
-CLASSES = {
-    "MultiTAP": "recbole_multitap.model.multitap:MultiTAP",
-    "LightGCN": "recbole_multitap.baselines.lightgcn:LightGCN",
-    "Pop": "recbole_multitap.baselines.pop:Pop",
-    "BPR": "recbole_multitap.host.models:BPR",
-    "NGCF": "recbole_multitap.host.models:NGCF",
-}
 # RecBole's general models that need a trainer of their own.
 _UNSUPPORTED = {"NCL", "RaCT", "RecVAE"}
 
@@ -37,7 +30,7 @@ def _recbole_defaults() -> dict[str, Path]:
 
 
 def model_names() -> list[str]:
-    return sorted({*CLASSES, *_recbole_defaults()} - _UNSUPPORTED)
+    return sorted({*OWN_MODELS, *_recbole_defaults()} - _UNSUPPORTED)
 
 
 def resolve_model(name: str) -> str:
@@ -53,7 +46,9 @@ def resolve_model(name: str) -> str:
 
 
 def model_options(model: str) -> type[BaseModel]:
-    """The settings in RecBole's file for the model, each typed like its default."""
+    """The settings that only this model has. Those from RecBole's files are each typed like its default."""
+    if model in OWN_MODELS:
+        return OWN_MODELS[model].options
     path = _recbole_defaults().get(model)
     defaults = (yaml.safe_load(path.read_bytes()) if path else None) or {}
     fields: dict[str, Any] = {key: (_type_of(value), None) for key, value in defaults.items()}

@@ -1,0 +1,1 @@
+"""The models that Multi-TAP is compared with."""

@@ -1,0 +1,1 @@
+"""Run folders: writing them, and what a finished one can do."""

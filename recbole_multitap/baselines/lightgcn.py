@@ -1,0 +1,34 @@
+"""RecBole's LightGCN with a faster propagation. It also pretrains Multi-TAP's id vectors."""
+
+from typing import Any
+
+import torch
+from recbole.model.general_recommender import lightgcn
+from torch import Tensor
+
+from recbole_multitap.model.graph import Propagation
+from recbole_multitap.recipe import Recipe
+
+
+class LightGCN(lightgcn.LightGCN):
+    def get_norm_adj_mat(self) -> Propagation:
+        return Propagation(self.interaction_matrix, self.n_layers)
+
+    def forward(self, items: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        return self.norm_adj_matrix(self.user_embedding.weight, self.item_embedding.weight, items)
+
+    def vectors(self) -> tuple[Tensor, Tensor]:
+        return self.forward()
+
+    def calculate_loss(self, interaction: Any) -> Tensor:
+        self.restore_user_e = self.restore_item_e = None
+        users = interaction[self.USER_ID]
+        items = torch.cat([interaction[self.ITEM_ID], interaction[self.NEG_ITEM_ID]])
+        user_vectors, item_vectors = self.forward(items)
+        scores = (user_vectors.index_select(0, users) * item_vectors.unflatten(0, (2, -1))).sum(-1)
+        initial = (self.user_embedding(users), *self.item_embedding(items).chunk(2))
+        penalty = self.reg_loss(*initial, require_pow=self.require_pow)
+        return self.mf_loss(*scores) + self.reg_weight * penalty
+
+
+RECIPE = Recipe(LightGCN, defaults={"n_layers": 3, "reg_weight": 1e-5}, reusable=True)

@@ -1,0 +1,82 @@
+"""The work of one run: prepare, train, test, refit if asked, and save."""
+
+from typing import Any
+
+import torch
+
+from dataset_prep.errors import InputError
+from dataset_prep.prepare import prepared_pair
+from recbole_multitap.data import Pair, load_pair
+from recbole_multitap.evaluation import Evaluation
+from recbole_multitap.host.models import snapshot
+from recbole_multitap.outsiders import evaluate_hidden_users, serve_everyone
+from recbole_multitap.own_models import needs_personas
+from recbole_multitap.recipe import find_recipe
+from recbole_multitap.runs.contents import write_contents
+from recbole_multitap.runs.folder import RunFolder
+from recbole_multitap.settings import Settings
+from recbole_multitap.training.trainer import Trainer
+
+
+def train_and_save(settings: Settings, folder: RunFolder, key: str) -> None:
+    recipe = find_recipe(settings.model)
+    shared = settings.cache_path / "stages"
+    trainer = Trainer(choose_device(settings), folder.checkpoints, shared, settings.show_progress)
+    with trainer.timing("prepare"):
+        pair = prepare_pair(settings)
+    model = recipe.train(pair, settings, trainer)
+    with trainer.timing("evaluate"):
+        serving = serve_everyone(recipe, model, pair)
+        result: dict[str, Any] = {
+            "model": settings.model,
+            "seed": settings.seed,
+            "source": pair.source.name,
+            "target": pair.target.name,
+            "synthetic": pair.synthetic,
+            "refit": settings.refit,
+            "valid": Evaluation(pair.target, "valid", settings).report(serving),
+            "test": Evaluation(pair.target, "test", settings).report(serving),
+            "counts": pair.target.counts,
+            "best_epochs": {name: done.best_epoch for name, done in trainer.outcomes.items()},
+        }
+        if settings.split.hidden_users:
+            result["source_only"] = evaluate_hidden_users(serving, pair.target, settings)
+    if settings.refit:
+        with trainer.timing("refit"):
+            pair = prepare_pair(settings, train_on_all=True)
+            refitter = Trainer(
+                trainer.device,
+                trainer.checkpoints,
+                shared,
+                settings.show_progress,
+                result["best_epochs"],
+            )
+            model = recipe.train(pair, settings, refitter)
+            serving = serve_everyone(recipe, model, pair)
+    result["seconds"] = {name: round(seconds, 2) for name, seconds in trainer.seconds.items()}
+    with folder.staging() as staged:
+        facts = write_contents(
+            staged, pair, serving, snapshot(model), recipe.attention(model, pair)
+        )
+    record = {
+        "key": key,
+        **facts,
+        "training": settings.training,
+        "settings": settings.model_dump(mode="json", exclude=set(settings.training)),
+    }
+    folder.publish(record, result)
+
+
+def prepare_pair(settings: Settings, *, train_on_all: bool = False) -> Pair:
+    personas = needs_personas(settings.model)
+    with prepared_pair(settings, personas=personas, train_on_all=train_on_all) as folders:
+        return load_pair(*folders, personas=personas)
+
+
+def choose_device(settings: Settings) -> torch.device:
+    if not (settings.use_gpu and torch.cuda.is_available()):
+        return torch.device("cpu")
+    if settings.gpu_id >= torch.cuda.device_count():
+        raise InputError(f"gpu_id: choose a number below {torch.cuda.device_count()}.")
+    torch.cuda.init()
+    return torch.device("cuda", settings.gpu_id)

@@ -1,0 +1,32 @@
+"""What RecBole expects of libraries that have since changed."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from scipy.sparse import dok_matrix
+
+
+def _update(matrix: Any, entries: dict[tuple[int, int], float]) -> None:
+    matrix._dict.update(entries)
+
+
+_REMOVED = [(np, "float", float), (dok_matrix, "_update", _update)]
+
+
+@contextmanager
+def removed_names() -> Iterator[None]:
+    """Put back the names that RecBole still uses, for this block only."""
+    missing = [entry for entry in _REMOVED if entry[1] not in vars(entry[0])]
+    for owner, name, value in missing:
+        setattr(owner, name, value)
+    try:
+        with warnings.catch_warnings():
+            # Its calls to deprecated torch and scipy functions are nothing that a user can cure.
+            warnings.filterwarnings("ignore", module=r"recbole(_cdr)?\.")
+            yield
+    finally:
+        for owner, name, _ in missing:
+            delattr(owner, name)

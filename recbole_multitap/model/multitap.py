@@ -1,0 +1,115 @@
+"""Multi-TAP as a RecBole model, with RecBole-CDR's phases."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from recbole.model.abstract_recommender import GeneralRecommender
+from recbole.utils import InputType
+from torch import Tensor
+
+from recbole_multitap.data import Domain, TextFeatures
+from recbole_multitap.model.losses import doppelgangers, ranking_loss, transfer_loss
+from recbole_multitap.model.network import DomainNetwork, FrozenTexts
+from recbole_multitap.seeding import seeded
+
+_IDS_A_BLOCK = 1024
+
+
+class MultiTAP(GeneralRecommender):
+    """Trains and scores the domain of its phase, SOURCE or TARGET."""
+
+    input_type = InputType.PAIRWISE
+
+    def __init__(self, config: Any, dataset: Any) -> None:
+        super().__init__(config, dataset.target_domain_dataset)
+        self.transfer_weight = config["transfer_weight"]
+        self.temperature = config["temperature"]
+        self.doppelganger = config["doppelganger"]
+        self.reg_weight = config["reg_weight"]
+        self.source = _network(config, dataset.source_domain_dataset.domain, "SOURCE")
+        self.target = _network(config, dataset.target_domain_dataset.domain, "TARGET")
+        self.phase = "TARGET"
+        self._source_personas: Tensor | None = None
+
+    @property
+    def network(self) -> DomainNetwork:
+        return self.source if self.phase == "SOURCE" else self.target
+
+    def set_phase(self, phase: str) -> None:
+        self.phase = phase
+        self._source_personas = None
+
+    def calculate_loss(self, interaction: Any) -> Tensor:
+        """Eq. 15 in phase SOURCE, and Eq. 16 in phase TARGET.
+
+        Both sums are divided by the number of pairs, which leaves λ its meaning.
+        """
+        users, pair_users = interaction[self.USER_ID].unique(return_inverse=True)
+        personas, user_vectors = self.network.users(users)
+        items = torch.cat([interaction[self.ITEM_ID], interaction[self.NEG_ITEM_ID]])
+        loss = ranking_loss(
+            user_vectors.index_select(0, pair_users), *self.network.items(items).chunk(2)
+        )
+        if self.phase != "SOURCE" and self.transfer_weight:
+            loss = loss + self.transfer_weight * self.transfer_loss(users, personas)
+        penalty = sum(weights.square().sum() for weights in self.network.parameters())
+        return loss / len(pair_users) + self.reg_weight * penalty
+
+    def transfer_loss(self, users: Tensor, personas: Tensor) -> Tensor:
+        """Eq. 12-13 for distinct `users` and their target `personas`. The source is frozen."""
+        if self._source_personas is None:
+            self.source.eval()
+            self._source_personas = in_blocks(
+                self.source.persona_encoder, self.n_users, self.device
+            )
+        if self.doppelganger == "same_user":
+            doubles = self._source_personas[users]
+        else:
+            doubles = doppelgangers(personas, self._source_personas[1:])
+        return transfer_loss(personas, doubles, self.temperature)
+
+    def vectors(self) -> tuple[Tensor, Tensor]:
+        """z_u [users, d] and z_i [items, d]."""
+        network = self.network
+        return (
+            in_blocks(lambda users: network.users(users)[1], self.n_users, self.device),
+            in_blocks(network.items, len(network.item_ids), self.device),
+        )
+
+    def predict(self, interaction: Any) -> Tensor:
+        _, users = self.network.users(interaction[self.USER_ID])
+        return (users * self.network.items(interaction[self.ITEM_ID])).sum(1)
+
+    def full_sort_predict(self, interaction: Any) -> Tensor:
+        _, users = self.network.users(interaction[self.USER_ID])
+        items = in_blocks(self.network.items, len(self.network.item_ids), self.device)
+        return (users @ items.T).view(-1)
+
+
+@torch.no_grad()
+def in_blocks(function: Callable[[Tensor], Tensor], count: int, device: torch.device) -> Tensor:
+    """`function` of the numbers below `count`, without gathering all their texts at once."""
+    return torch.cat(
+        [function(ids) for ids in torch.arange(count, device=device).split(_IDS_A_BLOCK)]
+    )
+
+
+def _network(config: Any, domain: Domain, phase: str) -> DomainNetwork:
+    def frozen(features: TextFeatures, known: Tensor) -> FrozenTexts:
+        return FrozenTexts(
+            torch.from_numpy(features.table), torch.from_numpy(features.index), known
+        )
+
+    assert domain.personas is not None
+    # A seed of its own, so that nothing about one domain shifts the other's first weights.
+    with seeded(config["seed"], phase):
+        return DomainNetwork(
+            frozen(domain.personas.users, torch.arange(1, domain.n_users)),
+            frozen(domain.personas.items, torch.from_numpy(domain.popularity.nonzero()[0])),
+            domain.n_users,
+            domain.n_items,
+            config["embedding_size"],
+            config["ffn_size"],
+            config["dropout_prob"],
+        )

@@ -1,0 +1,130 @@
+"""One domain's network (Eq. 10, 11 and 14), as plain torch modules."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+_ROWS_A_BLOCK = 1024
+
+
+class FrozenTexts(nn.Module):
+    """Encoded texts, with the centre and spread of those that the `known` ids have.
+
+    An encoder puts texts from one template, or one prompt, almost at one point. Taking out the
+    centre and the spread is an affine map that the next linear layer could absorb: it changes how
+    fast the equations learn, not what they can express.
+    """
+
+    table: Tensor
+    index: Tensor
+    centre: Tensor
+    spread: Tensor
+
+    def __init__(self, table: Tensor, index: Tensor, known: Tensor) -> None:
+        """`index` [ids, slots] gives each id's rows of `table` [texts, width], or -1."""
+        super().__init__()
+        self.register_buffer("table", table, persistent=False)
+        self.register_buffer("index", index, persistent=False)
+        used = index[known][index[known] >= 0]
+        share = torch.bincount(used, minlength=len(table)) / max(len(used), 1)
+        centre = share @ table
+        blocks = table.split(_ROWS_A_BLOCK)
+        variance = share @ torch.cat([(block - centre).square().mean(1) for block in blocks])
+        self.register_buffer("centre", centre)
+        # Where all texts are the same, what remains of the variance is rounding error.
+        self.register_buffer("spread", torch.where(variance > 1e-10, variance.sqrt(), 1.0))
+
+    def standardise(self, vectors: Tensor) -> Tensor:
+        return (vectors - self.centre) / self.spread
+
+
+class PersonaEncoder(nn.Module):
+    """From a user's persona vectors to h_u (Eq. 10-11)."""
+
+    def __init__(self, texts: FrozenTexts, ffn_size: int, size: int, dropout: float) -> None:
+        super().__init__()
+        self.texts = texts
+        width = texts.table.shape[1]
+        self.query = nn.Parameter(0.02 * torch.randn(width))
+        self.ffn = nn.Sequential(
+            nn.Linear(width, ffn_size),
+            nn.ReLU(),
+            nn.Dropout(dropout),
+            nn.Linear(ffn_size, ffn_size),
+        )
+        self.projection = nn.Linear(ffn_size, size)
+
+    def attend(self, users: Tensor) -> tuple[Tensor, Tensor]:
+        """Eq. 10: the weights [users, criteria], and the vectors [users, criteria, width] that they
+        weigh. A criterion with no evidence has weight 0."""
+        index = self.texts.index[users]
+        vectors = functional.embedding(index.clamp(min=0), self.texts.table)
+        logits = vectors @ (self.query / (self.texts.spread * math.sqrt(len(self.query))))
+        weights = logits.masked_fill(index < 0, torch.finfo(logits.dtype).min).softmax(1)
+        return weights * (index >= 0), vectors
+
+    def forward(self, users: Tensor) -> Tensor:
+        """Eq. 11: [users] to [users, size]. A user with no persona at all gets the centre's."""
+        weights, vectors = self.attend(users)
+        pooled = (weights[:, None] @ vectors).squeeze(1)
+        has_persona = weights.detach().sum(1, keepdim=True) > 0
+        return self.projection(self.ffn(self.texts.standardise(pooled) * has_persona))
+
+
+class Fusion(nn.Module):
+    """The single layer of Eq. 14 over [h || v], kept as its two blocks.
+
+    It starts close to passing v through, so training starts from what LightGCN has learnt.
+    """
+
+    def __init__(self, semantic_size: int, size: int) -> None:
+        super().__init__()
+        self.semantic = nn.Linear(semantic_size, size)
+        self.behavioural = nn.Linear(size, size, bias=False)
+        nn.init.normal_(self.semantic.weight, std=0.01 / math.sqrt(semantic_size))
+        nn.init.zeros_(self.semantic.bias)
+        nn.init.eye_(self.behavioural.weight)
+
+    def forward(self, semantic: Tensor, behavioural: Tensor, rows: Tensor | None = None) -> Tensor:
+        """`rows` picks each output's row of `semantic`, so that a shared text is projected once."""
+        projected = self.semantic(semantic)
+        projected = projected if rows is None else projected.index_select(0, rows)
+        return projected + self.behavioural(behavioural)
+
+
+class DomainNetwork(nn.Module):
+    """z_u and z_i of Eq. 14. `user_ids` and `item_ids` are LightGCN's vectors, and stay frozen."""
+
+    user_ids: Tensor
+    item_ids: Tensor
+
+    def __init__(
+        self,
+        personas: FrozenTexts,
+        item_texts: FrozenTexts,
+        n_users: int,
+        n_items: int,
+        size: int,
+        ffn_size: int,
+        dropout: float,
+    ) -> None:
+        super().__init__()
+        self.persona_encoder = PersonaEncoder(personas, ffn_size, size, dropout)
+        self.item_texts = item_texts
+        self.user_fusion = Fusion(size, size)
+        self.item_fusion = Fusion(item_texts.table.shape[1], size)
+        self.register_buffer("user_ids", torch.zeros(n_users, size))
+        self.register_buffer("item_ids", torch.zeros(n_items, size))
+
+    def users(self, users: Tensor) -> tuple[Tensor, Tensor]:
+        """h_u and z_u, each [users, size]."""
+        personas = self.persona_encoder(users)
+        return personas, self.user_fusion(personas, self.user_ids[users])
+
+    def items(self, items: Tensor) -> Tensor:
+        """z_i, [items, size]."""
+        texts, rows = self.item_texts.index[items, 0].unique(return_inverse=True)
+        semantic = self.item_texts.standardise(self.item_texts.table[texts])
+        return self.item_fusion(semantic, self.item_ids.index_select(0, items), rows)

@@ -1,0 +1,85 @@
+"""Multi-TAP's stages: LightGCN on each domain, source training, then target training."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from recbole_multitap.baselines import lightgcn
+from recbole_multitap.data import Domain, Pair
+from recbole_multitap.host.dataset import PairDataset
+from recbole_multitap.model.multitap import MultiTAP, in_blocks
+from recbole_multitap.model.network import DomainNetwork
+from recbole_multitap.recipe import Recipe
+from recbole_multitap.settings import TrainingSettings
+from recbole_multitap.training.trainer import Stage, Trainer
+
+_TRANSFER_SETTINGS = {"transfer_weight", "temperature", "doppelganger"}
+
+
+@dataclass(frozen=True)
+class MultiTAPRecipe(Recipe):
+    def dataset(self, config: Any, pair: Pair) -> PairDataset:
+        return PairDataset(config, pair)
+
+    def train(self, pair: Pair, settings: TrainingSettings, trainer: Trainer) -> MultiTAP:
+        model = self.build(pair, settings, trainer.device)
+        source_key = pretrain(model.source, pair.source, "lightgcn_source", settings, trainer)
+        target_key = pretrain(model.target, pair.target, "lightgcn_target", settings, trainer)
+        values = self.values(settings)
+        transfer = {name: values.pop(name) for name in _TRANSFER_SETTINGS}
+        inputs: list[Any] = [values]
+        for phase, domain, own_inputs in (
+            ("SOURCE", pair.source, [source_key]),
+            ("TARGET", pair.target, [target_key, transfer]),
+        ):
+            assert domain.personas is not None
+            model.set_phase(phase)
+            stage = Stage(
+                name=phase.lower(),
+                model=model,
+                trained=model.network,
+                domain=domain,
+                settings=settings.model_copy(update={"epochs": settings.phase_epochs(phase)}),
+                inputs=[*inputs, *own_inputs, domain.personas.key],
+                stream=phase,
+                reusable=phase == "SOURCE",
+            )
+            inputs = [trainer.fit(stage)]
+        return model
+
+    def source_features(self, model: MultiTAP, pair: Pair) -> np.ndarray:
+        """h_u in the source, for every user."""
+        model.eval()
+        users = len(pair.source.users)
+        return in_blocks(model.source.persona_encoder, users, model.device).cpu().numpy()
+
+    def attention(self, model: MultiTAP, pair: Pair) -> dict[str, torch.Tensor]:
+        def of(network: DomainNetwork) -> torch.Tensor:
+            attend = network.persona_encoder.attend
+            return in_blocks(lambda ids: attend(ids)[0], len(pair.target.users), model.device)
+
+        return {"source": of(model.source), "target": of(model.target)}
+
+
+def pretrain(
+    network: DomainNetwork, domain: Domain, name: str, settings: TrainingSettings, trainer: Trainer
+) -> str:
+    """Give `network` LightGCN's vectors for the domain, and return the key of that stage."""
+    changes = {"reg_weight": None, "dropout_prob": None} | settings.pretrain.model_dump(
+        exclude_none=True
+    )
+    model, key = lightgcn.RECIPE.train_on_target(
+        Pair(domain, domain), settings.model_copy(update=changes), trainer, name
+    )
+    with torch.no_grad():
+        network.user_ids, network.item_ids = model.vectors()
+    return key
+
+
+RECIPE = MultiTAPRecipe(
+    MultiTAP,
+    defaults={"reg_weight": 1e-4, "dropout_prob": 0.1},
+    reads=("ffn_size", *_TRANSFER_SETTINGS),
+)

@@ -1,0 +1,112 @@
+"""Each user's top items over the whole catalogue. Evaluation and export both rank here."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from scipy import sparse
+from torch import Tensor
+
+from dataset_prep.errors import InputError
+
+# From user numbers [users] to scores [users, items], which the caller may overwrite.
+Scorer = Callable[[Tensor], Tensor]
+
+SCORES_A_BATCH = 2**23
+_GROUP = 32
+
+
+class VectorScorer:
+    """Scores by inner product. A result is valid until the next call, which reuses its memory."""
+
+    def __init__(self, users: Tensor, items: Tensor) -> None:
+        self.users, self.items = users.detach(), items.detach()
+        self._scores = self.items.new_empty(0, len(items))
+
+    def __call__(self, users: Tensor) -> Tensor:
+        if len(users) > len(self._scores):
+            self._scores = self.items.new_empty(len(users), len(self.items))
+        vectors = self.users[users.to(self.users.device)]
+        return torch.mm(vectors, self.items.T, out=self._scores[: len(users)])
+
+
+class Ranker:
+    """Ranks items 1 to `n_items - 1`, less each user's `seen` items and those `barred` for all.
+
+    Tied scores are ordered by lot: a seeded shuffle of the items, turned by a different amount for
+    each user. So a tie earns what chance earns, and yet a list never depends on `k` or the batch.
+    """
+
+    def __init__(
+        self,
+        n_items: int,
+        seen: sparse.csr_array,
+        seed: int,
+        barred: np.ndarray | None = None,
+        scores_a_batch: int = SCORES_A_BATCH,
+    ) -> None:
+        self._n_items = n_items
+        self._seen = seen[:, :n_items]
+        self._barred = torch.tensor([0] if barred is None else [0, *barred])
+        self._batch = max(1, scores_a_batch // n_items)
+        random = np.random.default_rng(seed)
+        self._item_lots = torch.from_numpy(random.permutation(n_items)).int()
+        self._user_turns = torch.from_numpy(random.integers(n_items, size=seen.shape[0])).int()
+
+    @torch.no_grad()
+    def top(self, scorer: Scorer, users: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+        """Items and scores, each [users, min(k, n_items)]. Item 0 pads a list that runs short."""
+        k = min(k, self._n_items)
+        items, scores = np.empty((len(users), k), np.int64), np.empty((len(users), k), np.float32)
+        for start in range(0, len(users), self._batch):
+            batch = slice(start, start + self._batch)
+            items[batch], scores[batch] = self._top_of_batch(scorer, users[batch], k)
+        items[scores == -np.inf] = 0
+        return items, scores
+
+    def _top_of_batch(
+        self, scorer: Scorer, users: np.ndarray, k: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        scores = scorer(torch.tensor(users))
+        seen = self._seen[users].tocoo()
+        scores[torch.from_numpy(seen.row).long(), torch.from_numpy(seen.col).long()] = -torch.inf
+        scores.index_fill_(1, self._barred.to(scores.device), -torch.inf)
+
+        # One more than k shows whether a tie straddles the end of the list.
+        best, items = _largest(scores, min(k + 1, self._n_items))
+        if not (best[:, 0] < torch.inf).all():
+            raise InputError(
+                "The model's scores are NaN or infinite, so it cannot be ranked. "
+                "Lower learning_rate, or check the model's other settings."
+            )
+        turns = self._user_turns[torch.tensor(users), None].to(scores.device)
+        lots = self._item_lots.to(scores.device)
+        last = best[:, k - 1 : k]
+        straddles = ((best[:, k:] == last) & (last > -torch.inf)).any(1)
+        items = items[:, :k]
+        if straddles.any():
+            rows, level = scores[straddles], last[straddles]
+            draw = (lots + turns[straddles]) % self._n_items
+            draw.masked_fill_(rows < level, -1).masked_fill_(rows > level, self._n_items)
+            items[straddles] = _largest(draw, k)[1]
+
+        items = items.gather(1, ((lots[items] + turns) % self._n_items).argsort(1, descending=True))
+        best, order = scores.gather(1, items).sort(dim=1, descending=True, stable=True)
+        return items.gather(1, order).cpu().numpy(), best.float().cpu().numpy()
+
+
+def _largest(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    """`scores.topk(k)`, several times faster on wide rows. NaN ranks first, as it does there.
+
+    The k largest values lie in the k groups with the largest maxima, and maxima are cheap.
+    """
+    groups = scores.shape[1] // _GROUP
+    if groups < 4 * k:
+        return scores.topk(k)
+    maxima = scores[:, : groups * _GROUP].unflatten(1, (_GROUP, groups)).amax(1)
+    members = groups * torch.arange(_GROUP, device=scores.device)
+    grouped = (maxima.topk(k, sorted=False).indices[:, :, None] + members).flatten(1)
+    rest = torch.arange(groups * _GROUP, scores.shape[1], device=scores.device)
+    candidates = torch.cat([grouped, rest.expand(len(scores), -1)], 1)
+    best, places = scores.gather(1, candidates).topk(k)
+    return best, candidates.gather(1, places)

@@ -1,0 +1,83 @@
+"""The files of a finished run, written and read. None of them is a pickle."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import torch
+from safetensors.torch import load, save
+
+from dataset_prep.storage import replacing
+from recbole_multitap.data import Domain, Pair
+from recbole_multitap.ranking import VectorScorer
+from recbole_multitap.serving import Serving
+
+
+def write_contents(
+    folder: Path,
+    pair: Pair,
+    serving: Serving,
+    weights: dict[str, torch.Tensor],
+    attention: dict[str, torch.Tensor],
+) -> dict[str, Any]:
+    """Write the files, and return what `Contents` needs to know beside them."""
+    tables = {"users": pd.DataFrame({"user_id": pair.target.users, "basis": serving.basis})}
+    facts: dict[str, Any] = {"has_vectors": isinstance(serving.model, VectorScorer)}
+    for role, domain in (("source", pair.source), ("target", pair.target)):
+        facts[role] = {"name": domain.name, "n_users": domain.n_users, "n_items": domain.n_items}
+        tables[f"{role}_items"] = domain.items[["title", "category"]].reset_index()
+        tables[f"{role}_rows"] = domain.rows
+        if domain.personas and role in attention:
+            texts = domain.personas.texts
+            weights_of = attention[role].cpu()[domain.users.get_indexer(texts.index)]
+            tables[f"{role}_personas"] = texts.assign(
+                levels=texts.levels.map(json.dumps),
+                personas=texts.personas.map(json.dumps),
+                attention=weights_of.tolist(),
+            ).reset_index()
+    for name, table in tables.items():
+        with replacing(folder / f"{name}.parquet") as partial:
+            table.to_parquet(partial, index=False)
+    tensor_files = {"weights": weights}
+    if isinstance(serving.model, VectorScorer):
+        vectors = {"users": serving.model.users, "items": serving.model.items}
+        tensor_files["vectors"] = {name: tensor.contiguous() for name, tensor in vectors.items()}
+    for name, tensors in tensor_files.items():
+        with replacing(folder / f"{name}.safetensors") as partial:
+            partial.write_bytes(save(tensors))
+    return facts
+
+
+class Contents:
+    def __init__(self, folder: Path, record: dict[str, Any]) -> None:
+        self._folder, self._record = folder, record
+        self.users = pd.read_parquet(folder / "users.parquet").set_index("user_id")
+
+    def domain(self, role: str) -> Domain:
+        return Domain(
+            users=self.users.index,
+            items=pd.read_parquet(self._folder / f"{role}_items.parquet").set_index("item_id"),
+            rows=pd.read_parquet(self._folder / f"{role}_rows.parquet"),
+            **self._record[role],
+        )
+
+    def tensors(self, name: str) -> dict[str, torch.Tensor]:
+        return load((self._folder / f"{name}.safetensors").read_bytes())
+
+    def profile(self, role: str, user: str) -> dict[str, Any] | None:
+        """The user's writer, levels, personas and attention, where the run has any."""
+        name = f"{role}_personas.parquet"
+        if name not in self._record["files"]:
+            return None
+        found = pd.read_parquet(self._folder / name, filters=[("user_id", "==", user)])
+        if found.empty:
+            return None
+        row = found.iloc[0]
+        personas = json.loads(row.personas)
+        return {
+            "writer": row.writer,
+            "levels": json.loads(row.levels),
+            "personas": personas,
+            "attention": dict(zip(personas, row.attention.tolist(), strict=True)),
+        }

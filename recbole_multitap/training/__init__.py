@@ -1,0 +1,1 @@
+"""Training a model stage by stage, so that a killed run resumes."""

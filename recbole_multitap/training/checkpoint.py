@@ -1,0 +1,68 @@
+"""A stage's state after an epoch, in one safetensors file."""
+
+import json
+import logging
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Self
+
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+from torch import Tensor
+
+from dataset_prep.storage import check_format, replacing
+
+FORMAT_VERSION = 1
+log = logging.getLogger("multitap")
+
+
+@dataclass
+class Progress:
+    epoch: int = 0
+    best_epoch: int = 0
+    best_score: float | None = None
+    seconds: float = 0.0
+
+
+@dataclass
+class Checkpoint:
+    """A finished stage keeps only `best`."""
+
+    progress: Progress = field(default_factory=Progress)
+    best: dict[str, Tensor] = field(default_factory=dict)
+    latest: dict[str, Tensor] = field(default_factory=dict)
+    optimizer: dict[int, dict[str, Tensor]] = field(default_factory=dict)
+
+    def save(self, path: Path) -> None:
+        groups = {"best": self.best, "latest": self.latest, **self.optimizer}
+        tensors = {
+            f"{group}/{name}": tensor.cpu()
+            for group, members in groups.items()
+            for name, tensor in members.items()
+        }
+        facts = {"format_version": FORMAT_VERSION, "progress": asdict(self.progress)}
+        with replacing(path) as partial:
+            save_file(tensors, partial, {"multitap": json.dumps(facts)})
+
+    @classmethod
+    def load(cls, path: Path) -> Self | None:
+        """None where there is none to use. The same work can always be done again."""
+        if not path.exists():
+            return None
+        try:
+            with safe_open(path, "pt") as file:
+                facts = json.loads(file.metadata()["multitap"])
+                check_format(facts["format_version"], FORMAT_VERSION, path)
+                checkpoint = cls(Progress(**facts["progress"]))
+                for key in file.keys():  # noqa: SIM118 (it is not a dict)
+                    group, _, name = key.partition("/")
+                    members = (
+                        checkpoint.optimizer.setdefault(int(group), {})
+                        if group.isdigit()
+                        else getattr(checkpoint, group)
+                    )
+                    members[name] = file.get_tensor(key).clone()
+        except (SafetensorError, ValueError, KeyError, TypeError):
+            log.warning("%s is damaged, so its stage is trained again.", path)
+            return None
+        return checkpoint

@@ -1,0 +1,180 @@
+"""The training loop: early stopping, the best epoch restored, a checkpoint after each epoch."""
+
+import logging
+import math
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+from tqdm.auto import tqdm
+
+from dataset_prep.errors import InputError
+from dataset_prep.storage import fingerprint, locked
+from recbole_multitap.data import Domain
+from recbole_multitap.evaluation import Evaluation
+from recbole_multitap.host.compat import removed_names
+from recbole_multitap.host.metrics import smaller_is_better
+from recbole_multitap.host.models import restore, scorer_of, snapshot
+from recbole_multitap.seeding import seeded
+from recbole_multitap.settings import TrainingSettings
+from recbole_multitap.training.batches import Batches
+from recbole_multitap.training.checkpoint import Checkpoint, Progress
+
+log = logging.getLogger("multitap")
+
+# Part of every stage's key: raise it when the same inputs would train other weights.
+REVISION = 1
+_LOOP_SETTINGS = {
+    *("seed", "epochs", "stopping_step", "valid_metric"),
+    *("train_batch_size", "train_neg_sample_args", "learning_rate", "weight_decay"),
+}
+
+
+@dataclass(frozen=True)
+class Stage:
+    """`model` gives the loss and scores, and `trained` is the part of it that changes. `inputs` are
+    all that the outcome depends on beyond the domain's rows and the loop's settings. `stream`
+    keeps the random draws of a model's stages apart. `batches` replace the domain's usual ones.
+    A stage that is not `validated` runs all its epochs and keeps the last."""
+
+    name: str
+    model: Any
+    trained: nn.Module
+    domain: Domain
+    settings: TrainingSettings
+    inputs: Sequence[Any]
+    stream: str = ""
+    reusable: bool = False
+    batches: Callable[[np.random.Generator, torch.device], Iterable[Any]] | None = None
+    validated: bool = True
+
+
+@dataclass
+class Trainer:
+    """Unfinished stages lie in `checkpoints`, and reusable finished ones in `shared`.
+    With `fixed_epochs`, by stage, it refits: nothing is validated."""
+
+    device: torch.device
+    checkpoints: Path
+    shared: Path
+    show_progress: bool = False
+    fixed_epochs: Mapping[str, int] | None = None
+    outcomes: dict[str, Progress] = field(default_factory=dict)
+    seconds: dict[str, float] = field(default_factory=lambda: defaultdict(float))
+
+    @contextmanager
+    def timing(self, name: str) -> Iterator[None]:
+        start = time.perf_counter()
+        yield
+        self.seconds[name] += time.perf_counter() - start
+
+    def fit(self, stage: Stage) -> str:
+        """Leave the stage's best weights in its model, and return the stage's key."""
+        fixed = None if stage.validated else stage.settings.epochs
+        fixed = self.fixed_epochs[stage.name] if self.fixed_epochs else fixed
+        loop = stage.settings.model_dump(include=_LOOP_SETTINGS)
+        key = fingerprint(REVISION, stage.inputs, stage.domain.key, loop, fixed, self.device.type)
+        finished = (self.shared if stage.reusable else self.checkpoints) / f"{key}.safetensors"
+        unfinished = self.checkpoints / f"{key}.unfinished.safetensors"
+        with self.timing(stage.name):
+            outcome = Checkpoint.load(finished)
+            reused = outcome is not None
+            if outcome is None:
+                outcome = self._train(stage, unfinished, fixed)
+                with locked(finished.parent / ".lock"):
+                    outcome.save(finished)
+            unfinished.unlink(missing_ok=True)
+            restore(stage.trained, outcome.best)
+        self.outcomes[stage.name] = outcome.progress
+        _report(stage, outcome.progress, reused)
+        return key
+
+    def _train(self, stage: Stage, path: Path, fixed: int | None) -> Checkpoint:
+        settings = stage.settings
+        optimizer = make_optimizer(stage.trained, settings)
+        state = Checkpoint.load(path) or Checkpoint()
+        progress = state.progress
+        if progress.epoch:
+            log.info("%s: resuming after epoch %d", stage.name, progress.epoch)
+            self.seconds[stage.name] += progress.seconds
+            restore(stage.trained, state.latest)
+            optimizer.load_state_dict(optimizer.state_dict() | {"state": state.optimizer})
+        batches = stage.batches or Batches(stage.model, stage.domain, settings).epoch
+        validation = None if fixed else Evaluation(stage.domain, "valid", settings)
+        sign = -1 if smaller_is_better(settings.valid_metric) else 1
+        epochs = fixed or settings.epochs
+        hide = None if self.show_progress else True
+        with tqdm(
+            desc=stage.name,
+            total=epochs,
+            initial=progress.epoch,
+            unit="epoch",
+            leave=False,
+            disable=hide,
+        ) as bar:
+            while (
+                progress.epoch < epochs
+                and progress.epoch - progress.best_epoch < settings.stopping_step
+            ):
+                start = time.perf_counter()
+                progress.epoch += 1
+                with seeded(settings.seed, stage.stream, progress.epoch) as random:
+                    loss = train_epoch(stage.model, optimizer, batches(random, self.device))
+                    if not math.isfinite(loss):
+                        raise InputError(
+                            f"The loss of stage '{stage.name}' became {loss} in epoch "
+                            f"{progress.epoch}. Lower learning_rate."
+                        )
+                    score = validation.criterion(scorer_of(stage.model)) if validation else None
+                state.latest = snapshot(stage.trained)
+                if (
+                    score is None
+                    or progress.best_score is None
+                    or sign * score > sign * progress.best_score
+                ):
+                    progress.best_epoch, progress.best_score = progress.epoch, score
+                    state.best = snapshot(stage.trained)
+                state.optimizer = optimizer.state_dict()["state"]
+                progress.seconds += time.perf_counter() - start
+                state.save(path)
+                bar.set_postfix({"loss": loss, settings.valid_metric: score}, refresh=False)
+                bar.update()
+        return Checkpoint(progress, state.best)
+
+
+def make_optimizer(module: nn.Module, settings: TrainingSettings) -> torch.optim.Optimizer:
+    return torch.optim.Adam(
+        module.parameters(), settings.learning_rate, weight_decay=settings.weight_decay, fused=True
+    )
+
+
+def train_epoch(model: Any, optimizer: torch.optim.Optimizer, batches: Iterable[Any]) -> float:
+    """One pass, and its mean loss."""
+    losses = []
+    with removed_names(), torch.enable_grad():
+        model.train()
+        for batch in batches:
+            optimizer.zero_grad()
+            terms = model.calculate_loss(batch)
+            loss = sum(terms) if isinstance(terms, tuple) else terms
+            loss.backward()
+            optimizer.step()
+            losses.append(loss.detach())
+    return torch.stack(losses).mean().item()
+
+
+def _report(stage: Stage, progress: Progress, reused: bool) -> None:
+    chosen = f"{progress.epoch} epoch(s), not validated"
+    if progress.best_score is not None:
+        chosen = (
+            f"best epoch {progress.best_epoch} of {progress.epoch}, "
+            f"valid {stage.settings.valid_metric} {progress.best_score:.4f}"
+        )
+    log.info("%s (%s): %s%s", stage.name, stage.domain.name, chosen, ", reused" if reused else "")
