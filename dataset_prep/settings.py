@@ -1,9 +1,9 @@
 """Everything that decides what prepared data holds."""
 
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
-from pydantic import NonNegativeFloat, model_validator
+from pydantic import Field, NonNegativeFloat, model_validator
 
 from dataset_prep.encoders.settings import EncoderSettings
 from dataset_prep.personas.settings import PersonaSettings
@@ -19,9 +19,40 @@ class PrepSettings(Section):
     persona: PersonaSettings = PersonaSettings()
     encoder: EncoderSettings = EncoderSettings()
     data_path: UserPath = Path("prepared")
+    raw_dir: UserPath = Path("raw")
+    # Unset, a terminal is asked and anything else is refused.
+    download: bool | None = None
+    amazon_url: str = Field(
+        "https://mcauleylab.ucsd.edu/public_datasets/data/amazon_2023", pattern="^https?://"
+    )
     show_progress: bool = True
     # The most dollars that one command may spend on a hosted service.
     budget: NonNegativeFloat = 1.0
+
+    @property
+    def domains(self) -> tuple[DomainSettings, DomainSettings]:
+        return self.source_domain, self.target_domain
+
+    @model_validator(mode="before")
+    @classmethod
+    def _presplit_files_need_no_method(cls, values: Any) -> Any:
+        blocks = [values.get(role) for role in ("source_domain", "target_domain")]
+        split = values.get("split", {})
+        if isinstance(split, dict) and all(
+            isinstance(block, dict) and block.get("test_interactions") for block in blocks
+        ):
+            return values | {"split": split | {"method": "given"}}
+        return values
+
+    @model_validator(mode="after")
+    def _given_split_has_files(self) -> Self:
+        for domain in self.domains:
+            if self.split.method == "given" and not domain.is_presplit:
+                raise ValueError(
+                    f"{domain.dataset} has no test_interactions, so choose a split.method for it: "
+                    "cutoff, per_user or random. A domain that has them keeps its own split"
+                )
+        return self
 
     @model_validator(mode="after")
     def _domains_differ(self) -> Self:

@@ -9,12 +9,20 @@ from dataset_prep.section import Section
 
 
 class SplitSettings(Section):
-    method: Literal["cutoff", "per_user"] = "cutoff"
+    method: Literal["cutoff", "per_user", "random", "given"] = "cutoff"
     cutoff: datetime | None = None
     holdout: float = Field(0.2, gt=0, lt=1)
+    min_rating: float | None = None
+    min_rows_before: int = Field(1, ge=1, lt=2**31)
+    min_rows_after: int = Field(0, ge=0, lt=2**31)
+    sample_users: int | None = Field(None, ge=1, lt=2**31)
     other_users: bool = True
     hidden_users: float = Field(0.0, ge=0, lt=1)
     seed: int = Field(0, ge=0)
+
+    @property
+    def filters_users(self) -> bool:
+        return self.min_rows_before > 1 or self.min_rows_after > 0 or self.sample_users is not None
 
     @field_validator("cutoff", mode="before")
     @classmethod

@@ -9,6 +9,8 @@ from dataset_prep.errors import InputError
 from dataset_prep.folder import DomainFolder
 from dataset_prep.settings import PrepSettings
 from dataset_prep.sources import describe_inputs, read_domain
+from dataset_prep.sources.amazon.paper import log_beside_paper
+from dataset_prep.sources.engine import open_database
 from dataset_prep.split import SplitDomain, count_parts, split_pair, time_span
 from dataset_prep.storage import fingerprint, replacing
 
@@ -22,32 +24,39 @@ def split_key(settings: PrepSettings) -> str:
 
 def _describe(settings: PrepSettings) -> dict[str, Any]:
     # Keyed by name, not by role, so that the reverse direction finds the same files fresh.
-    domains = (settings.source_domain, settings.target_domain)
-    inputs = {domain.dataset: describe_inputs(domain) for domain in domains}
+    inputs = describe_inputs(settings)
     split_settings = settings.split.model_dump(mode="json")
     if settings.split.hidden_users:
         split_settings["hidden_in"] = settings.target_domain.dataset
-    return {"inputs": inputs, "settings": split_settings}
+    synthetic = any(files.get("synthetic", False) for files in inputs.values())
+    return {"inputs": inputs, "settings": split_settings, "synthetic": synthetic}
 
 
 def ensure_split(
     settings: PrepSettings, *, train_on_all: bool = False
 ) -> tuple[DomainFolder, DomainFolder]:
     """Split the pair unless it is fresh. The caller holds the lock on `data_path`."""
-    domains = (settings.source_domain, settings.target_domain)
     root = settings.data_path / "_all_rows" if train_on_all else settings.data_path
-    source, target = (DomainFolder(root, domain.dataset) for domain in domains)
+    source, target = (DomainFolder(root, domain.dataset) for domain in settings.domains)
     description = _describe(settings)
     key = fingerprint(description)
     if not all([source.is_fresh("split", key), target.is_fresh("split", key)]):
-        raw_source, raw_target = map(read_domain, domains)
-        halves = split_pair(raw_source, raw_target, settings.split, train_on_all=train_on_all)
+        with open_database(settings.data_path / "_scratch") as database:
+            raw = [read_domain(database, domain, settings) for domain in settings.domains]
+            halves = split_pair(database, raw, settings.split, train_on_all=train_on_all)
         for folder, half in zip((source, target), halves, strict=True):
             _write(folder, half, key, **description)
     if not train_on_all:
         require_parts(target, ["valid", "test"])
     for folder in (source, target):
         _report(folder)
+    counts = [folder.record("split")["counts"] for folder in (source, target)]
+    if counts[0]["users"] < (settings.split.sample_users or 0) and not settings.split.hidden_users:
+        log.warning("Fewer users pass the filters than split.sample_users, so all are kept.")
+    if not train_on_all:
+        log_beside_paper(settings.domains, counts)
+    if description["synthetic"]:
+        log.warning("The files in %s are synthetic, and so is every result.", settings.raw_dir)
     return source, target
 
 
@@ -56,12 +65,17 @@ def require_parts(folder: DomainFolder, parts: Iterable[str]) -> None:
     empty = " or ".join(part for part in parts if not record["counts"][part])
     if not empty:
         return
-    cure = (
-        f"Its rows run {record['span']}, and validation needs users with two rows after the "
-        "cutoff. Choose an earlier split.cutoff, or set split.method to per_user."
-        if record["settings"]["method"] == "cutoff"
-        else "It needs shared users with at least three rows."
-    )
+    if "test_interactions" in record["inputs"][folder.name]:
+        cure = "Its valid_interactions and test_interactions need new items of shared users."
+    elif record["settings"]["method"] == "cutoff":
+        cure = (
+            f"Its rows run {record['span']}, and validation needs users with two rows after the "
+            "cutoff. Choose an earlier split.cutoff, or set split.method to per_user."
+        )
+        if record["span"].endswith("1970-01-01"):
+            cure += " If the times are a spreadsheet's day numbers, set date_format to excel."
+    else:
+        cure = "It needs shared users with at least three rows."
     raise InputError(f"The split leaves {folder.name} no {empty} rows. {cure}")
 
 

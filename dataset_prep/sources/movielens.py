@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+from duckdb import DuckDBPyConnection
 
 from dataset_prep.errors import InputError, suggest
 from dataset_prep.sources.raw import RawDomain
@@ -28,7 +29,7 @@ def describe_inputs(domain: DomainSettings) -> dict[str, Any]:
     return {"movielens_genres": sorted(domain.movielens_genres), **digests}
 
 
-def read(domain: DomainSettings) -> RawDomain:
+def read(database: DuckDBPyConnection, domain: DomainSettings) -> RawDomain:
     """A film's category is its rarest genre, which says most about it and puts it in one domain."""
     films = _read("item").rename(columns={"movie_title": "title"})
     genres = films["class"].str.split()
@@ -39,4 +40,5 @@ def read(domain: DomainSettings) -> RawDomain:
     films["category"] = genres.map(lambda names: min(names, key=lambda g: (frequency[g], g)))
     films = films[films.category.isin(domain.movielens_genres)]
     rows = _read("inter")
-    return RawDomain(domain.dataset, rows[rows.item_id.isin(films.item_id)], films)
+    rows = rows[rows.item_id.isin(films.item_id)]
+    return RawDomain.from_frames(database, domain.dataset, rows, films, {})

@@ -1,32 +1,48 @@
 """What every source hands to the split."""
 
 from dataclasses import dataclass, field
+from typing import Self
 
 import pandas as pd
+import pyarrow as pa
+from duckdb import DuckDBPyConnection, DuckDBPyRelation
 
-ROW_COLUMNS = {"user_id": "string", "item_id": "string", "timestamp": "float", "rating": "float"}
-ITEM_COLUMNS = {
-    "item_id": "string",
-    "title": "string",
-    "category": "string",
-    "brand": "string",
-    "price": "float",
-    "description": "string",
-    "average_rating": "float",
-    "rating_number": "float",
-}
+from dataset_prep.sources.settings import ITEM_COLUMNS, ROW_COLUMNS
 
 
-@dataclass
+@dataclass(frozen=True)
 class RawDomain:
-    """Times are seconds since 1970, UTC. Item ids in `items` are distinct. `dropped` counts the
-    rows that were left out, by reason. Columns that a source lacks are filled with nulls."""
+    """`rows` has ROW_COLUMNS, and `part` (an index into PARTS) where the data came split. Times
+    are seconds since 1970, UTC. `items` has ITEM_COLUMNS and may repeat an id. `dropped` counts
+    the rows that were left out, by reason. `on_disk` marks rows that may not fit in memory."""
 
     name: str
-    rows: pd.DataFrame
-    items: pd.DataFrame
+    rows: DuckDBPyRelation
+    items: DuckDBPyRelation
     dropped: dict[str, int] = field(default_factory=dict)
+    on_disk: bool = False
 
-    def __post_init__(self) -> None:
-        self.rows = self.rows.reindex(columns=list(ROW_COLUMNS)).astype(ROW_COLUMNS)
-        self.items = self.items.reindex(columns=list(ITEM_COLUMNS)).astype(ITEM_COLUMNS)
+    @classmethod
+    def from_frames(
+        cls,
+        database: DuckDBPyConnection,
+        name: str,
+        rows: pd.DataFrame,
+        items: pd.DataFrame,
+        dropped: dict[str, int],
+    ) -> Self:
+        """Columns that a source lacks are filled with nulls."""
+        row_columns = ROW_COLUMNS | ({"part": "int8"} if "part" in rows else {})
+        return cls(
+            name,
+            as_relation(database, rows, row_columns),
+            as_relation(database, items, ITEM_COLUMNS),
+            dropped,
+        )
+
+
+def as_relation(
+    database: DuckDBPyConnection, table: pd.DataFrame, columns: dict[str, str]
+) -> DuckDBPyRelation:
+    typed = table.reindex(columns=list(columns)).astype(columns)
+    return database.from_arrow(pa.Table.from_pandas(typed, preserve_index=False))

@@ -4,9 +4,12 @@ import click
 
 from recbole_multitap.cli.prepare import prepare
 from recbole_multitap.cli.run import run
+from recbole_multitap.cli.synth import synth
 
 
-@click.group(commands=[run, prepare], context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    commands=[run, prepare, synth], context_settings={"help_option_names": ["-h", "--help"]}
+)
 @click.version_option(package_name="recbole-multitap")
 def main() -> None:
     """Recommend in one domain from what people did in another."""

@@ -1,0 +1,60 @@
+"""DuckDB, held to a fixed amount of memory, and the quoting that keeps users' text out of SQL."""
+
+import glob
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import duckdb
+
+from dataset_prep.errors import InputError
+
+MEMORY_LIMIT = "1500MB"
+# Each thread has buffers outside that limit.
+MOST_THREADS = 4
+
+
+@contextmanager
+def open_database(scratch: Path) -> Iterator[duckdb.DuckDBPyConnection]:
+    """A database that spills into the folder `scratch`, which is emptied before and after."""
+    shutil.rmtree(scratch, ignore_errors=True)
+    scratch.mkdir(parents=True)
+    config: dict[str, Any] = {
+        "memory_limit": MEMORY_LIMIT,
+        "threads": min(MOST_THREADS, os.cpu_count() or 1),
+        "temp_directory": str(scratch),
+        "autoinstall_known_extensions": False,
+    }
+    try:
+        with duckdb.connect(config=config) as database:
+            # Its bar would go to standard output, among a command's results.
+            database.execute("SET enable_progress_bar = false")
+            yield database
+    except (duckdb.IOException, duckdb.OutOfMemoryException) as error:
+        raise InputError(
+            f"Reading stopped: {first_line(error)} Free some disk space where data_path and "
+            "raw_dir lie, and run the command again."
+        ) from None
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+def sql_text(text: object) -> str:
+    return "'" + str(text).replace("'", "''") + "'"
+
+
+def sql_file(path: Path) -> str:
+    """A file to read. Unescaped, DuckDB would take `data[1].csv` for a pattern."""
+    return sql_text(glob.escape(str(path.absolute())))
+
+
+def first_row(database: duckdb.DuckDBPyConnection, query: str) -> tuple[Any, ...]:
+    return database.execute(query).fetchall()[0]
+
+
+def first_line(error: Exception) -> str:
+    """The cause in a library's message, without its advice on options that users cannot set."""
+    return str(error).strip().partition("\n")[0].rstrip(". ")[:300] + "."
