@@ -18,7 +18,14 @@ from recbole_multitap.seeding import seeded
 from recbole_multitap.settings import TrainingSettings
 from recbole_multitap.training.trainer import Stage, Trainer
 
-_EVERY_MODEL_READS = ("seed", "embedding_size", "n_layers", "reg_weight", "dropout_prob")
+_EVERY_MODEL_READS = (
+    "seed",
+    "train_batch_size",
+    "embedding_size",
+    "n_layers",
+    "reg_weight",
+    "dropout_prob",
+)
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 import random
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 import torch
@@ -19,7 +20,8 @@ def seeded(*parts: object) -> Iterator[np.random.Generator]:
     seed = int(fingerprint(*parts)[:8], 16)
     python_state, numpy_state = random.getstate(), np.random.get_state()
     mode = torch.get_deterministic_debug_mode()
-    fill = torch.utils.deterministic.fill_uninitialized_memory
+    deterministic: Any = torch.utils.deterministic
+    fill = deterministic.fill_uninitialized_memory
     devices = range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)
     try:
         with torch.random.fork_rng(devices):
@@ -30,10 +32,10 @@ def seeded(*parts: object) -> Iterator[np.random.Generator]:
                 torch.cuda.default_generators[device].manual_seed(seed)
             # Without this, threads add an indexed gradient in any order, on CPUs too.
             torch.set_deterministic_debug_mode("warn")
-            torch.utils.deterministic.fill_uninitialized_memory = False
+            deterministic.fill_uninitialized_memory = False
             yield np.random.default_rng(seed)
     finally:
         random.setstate(python_state)
         np.random.set_state(numpy_state)
         torch.set_deterministic_debug_mode(mode)
-        torch.utils.deterministic.fill_uninitialized_memory = fill
+        deterministic.fill_uninitialized_memory = fill

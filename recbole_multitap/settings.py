@@ -36,7 +36,7 @@ Listed = BeforeValidator(_as_list)
 
 class NegativeSampling(Section):
     distribution: Literal["uniform", "popularity"] = "uniform"
-    sample_num: int = Field(3, ge=1, le=1000)
+    sample_num: int = Field(default=3, ge=1, le=1000)
 
 
 class Pretraining(Section):
@@ -51,7 +51,7 @@ class TrainingSettings(Section):
     """All that decides a model, given its data."""
 
     model: str = "MultiTAP"
-    seed: int = Field(2020, ge=0, lt=2**32)
+    seed: int = Field(default=2020, ge=0, lt=2**32)
     refit: bool = False
 
     epochs: PositiveInt = 100

@@ -2,13 +2,16 @@
 
 import click
 
+from recbole_multitap.cli.explain import explain
 from recbole_multitap.cli.prepare import prepare
+from recbole_multitap.cli.recommend import recommend
 from recbole_multitap.cli.run import run
 from recbole_multitap.cli.synth import synth
 
 
 @click.group(
-    commands=[run, prepare, synth], context_settings={"help_option_names": ["-h", "--help"]}
+    commands=[run, prepare, recommend, explain, synth],
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="recbole-multitap")
 def main() -> None:

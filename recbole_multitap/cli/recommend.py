@@ -1,6 +1,7 @@
 """`multitap recommend`."""
 
 import csv
+import sys
 from pathlib import Path
 
 import click
@@ -68,7 +69,7 @@ def recommend(
     if output:
         lists.write(output)
     else:
-        lists.write_csv(click.get_binary_stream("stdout"))
+        lists.write_csv(sys.stdout.buffer)
     counts = ", ".join(f"{count:,} {basis}" for basis, count in sorted(lists.served.items()))
     click.echo(f"Users, by what their lists rest on: {counts or 'none'}", err=True)
 
@@ -91,7 +92,7 @@ def read_ids(path: Path | None, column: str) -> list[str] | None:
             ]
             if column in header:
                 place = header.index(column)
-                rows = csv.reader(lines[start + 1 :], delimiter=delimiter)
+                rows = list(csv.reader(lines[start + 1 :], delimiter=delimiter))
                 return [row[place].strip() for row in rows if row[place:] and row[place].strip()]
     rows = list(csv.reader(lines))
     if any(len(row) > 1 for row in rows):

@@ -2,11 +2,12 @@
 
 from importlib import import_module
 from typing import Any, Self
+from unittest.mock import patch
 
 import torch
 from recbole.data.interaction import Interaction
 from recbole.model.abstract_recommender import AbstractRecommender
-from recbole.model.general_recommender import bpr, ngcf
+from recbole.model.general_recommender import admmslim, bpr, ngcf
 from torch import Tensor, nn
 
 from recbole_multitap.host.compat import removed_names
@@ -38,8 +39,15 @@ class NGCF(ngcf.NGCF):
         return self.forward()
 
 
+class ADMMSLIM(admmslim.ADMMSLIM):
+    def full_sort_predict(self, interaction: Interaction) -> Tensor:
+        # It breaks ties by fresh noise, so an export would differ from the lists that were tested.
+        with patch.object(admmslim, "add_noise", lambda scores: scores):
+            return super().full_sort_predict(interaction)
+
+
 def general_model(name: str) -> type:
-    mended = {"BPR": BPR, "NGCF": NGCF}
+    mended = {"ADMMSLIM": ADMMSLIM, "BPR": BPR, "NGCF": NGCF}
     module = f"recbole.model.general_recommender.{name.lower()}"
     return mended.get(name) or getattr(import_module(module), name)
 

@@ -34,10 +34,10 @@ class Checkpoint:
     optimizer: dict[int, dict[str, Tensor]] = field(default_factory=dict)
 
     def save(self, path: Path) -> None:
-        groups = {"best": self.best, "latest": self.latest, **self.optimizer}
+        groups = [("best", self.best), ("latest", self.latest), *self.optimizer.items()]
         tensors = {
             f"{group}/{name}": tensor.cpu()
-            for group, members in groups.items()
+            for group, members in groups
             for name, tensor in members.items()
         }
         facts = {"format_version": FORMAT_VERSION, "progress": asdict(self.progress)}

@@ -163,7 +163,7 @@ def train_epoch(model: Any, optimizer: torch.optim.Optimizer, batches: Iterable[
         for batch in batches:
             optimizer.zero_grad()
             terms = model.calculate_loss(batch)
-            loss = sum(terms) if isinstance(terms, tuple) else terms
+            loss: Any = sum(terms) if isinstance(terms, tuple) else terms
             loss.backward()
             optimizer.step()
             losses.append(loss.detach())

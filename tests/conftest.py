@@ -1,0 +1,73 @@
+import math
+import os
+import shutil
+from collections import Counter
+
+import pandas as pd
+import pytest
+import torch
+from generated import CUTOFF_SECONDS, write_pair
+
+import recbole_multitap
+from dataset_prep.prepare import prepared_pair
+from recbole_multitap.config import load_settings
+from recbole_multitap.data import load_pair
+
+QUICK = {"epochs": 3, "embedding_size": 16, "ffn_size": 16, "learning_rate": 0.01, "use_gpu": False}
+
+# The test data is tiny, so more threads only wait for one another.
+os.environ["OMP_NUM_THREADS"] = "1"
+torch.set_num_threads(1)
+
+
+@pytest.fixture(scope="session")
+def prepared_once(tmp_path_factory):
+    """The default generated pair, loaded, with its settings."""
+    settings = load_settings((), write_pair(tmp_path_factory.mktemp("pair")) | QUICK)
+    with prepared_pair(settings) as folders:
+        return load_pair(*folders, personas=True), settings
+
+
+@pytest.fixture(scope="session")
+def pair(prepared_once):
+    return prepared_once[0]
+
+
+@pytest.fixture(scope="session")
+def pair_in(prepared_once):
+    """Writes a pair to a folder and gives quick settings for it. Most texts are encoded already."""
+
+    def write(folder, **tables):
+        cache = folder / "prepared" / "_cache"
+        cache.mkdir(parents=True, exist_ok=True)
+        shutil.copy(prepared_once[1].cache_path / "vectors.sqlite", cache)
+        return write_pair(folder, **tables) | QUICK | {"output_dir": str(folder / "run")}
+
+    return write
+
+
+@pytest.fixture
+def quick(pair_in, tmp_path):
+    return pair_in(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def metrics_of():
+    """Test hit and NDCG of a run's exported lists, by a plain reading of the protocol."""
+
+    def measure(run, settings, lists=None):
+        if lists is None:
+            lists = recbole_multitap.load_run(run.path).recommend(k=20, exclude="train,valid")
+        rows = pd.read_csv(settings["target_domain"]["interactions"]).sort_values("timestamp")
+        later = rows[(rows.timestamp >= CUTOFF_SECONDS) & rows.user_id.str.startswith("u")]
+        totals = Counter()
+        for user, items in later.groupby("user_id").item_id:
+            wanted = set(items[len(items) // 2 :])
+            ranks = lists["rank"][(lists.user_id == user) & lists.item_id.isin(wanted)]
+            for k in (5, 20):
+                gains = [1 / math.log2(rank + 1) for rank in ranks if rank <= k]
+                ideal = sum(1 / math.log2(place + 2) for place in range(min(k, len(wanted))))
+                totals.update({f"hit@{k}": bool(gains), f"ndcg@{k}": sum(gains) / ideal})
+        return {name: round(total / later.user_id.nunique(), 4) for name, total in totals.items()}
+
+    return measure

@@ -1,0 +1,197 @@
+"""Our models and metrics against RecBole's own, and each of its traps."""
+
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from generated import generate_domain
+from recbole.data.interaction import Interaction
+from recbole.model.general_recommender import BPR, LightGCN
+from recbole.trainer import Trainer
+from stock import copy_embeddings, load_stock
+
+import recbole_multitap
+from dataset_prep.folder import DomainFolder
+from recbole_multitap.catalogue import model_names
+from recbole_multitap.config import merge
+from recbole_multitap.evaluation import Evaluation
+from recbole_multitap.host.compat import removed_names
+from recbole_multitap.host.config import recbole_config
+from recbole_multitap.host.models import restore, scorer_of, snapshot
+from recbole_multitap.own_models import OWN_MODELS
+from recbole_multitap.recipe import find_recipe
+from recbole_multitap.settings import METRICS, TrainingSettings
+
+CPU = torch.device("cpu")
+
+
+def build(model, pair, **settings):
+    return find_recipe(model).build(pair, TrainingSettings(embedding_size=8, **settings), CPU)
+
+
+@pytest.fixture
+def games(prepared_once):
+    return DomainFolder(prepared_once[1].data_path, "games")
+
+
+@pytest.mark.parametrize("layers", [0, 1, 2, 3, 4])
+def test_lightgcn_has_recboles_embeddings_and_gradients(pair, games, layers):
+    ours = build("LightGCN", pair, n_layers=layers, reg_weight=0.1)
+    _, theirs, (train, _, _) = load_stock(
+        LightGCN, games, embedding_size=8, n_layers=layers, reg_weight=0.1
+    )
+    users, items = copy_embeddings(ours, pair.target, theirs, train.dataset)
+    batch = next(iter(train))
+    translated = {name: (users if name == "user_id" else items)[batch[name]] for name in batch}
+    losses = ours.calculate_loss(Interaction(translated)), theirs.calculate_loss(batch)
+    sum(losses).backward()
+    torch.testing.assert_close(*losses)
+    for found, expected, order in zip(
+        ours.forward(), theirs.forward(), (users, items), strict=True
+    ):
+        torch.testing.assert_close(found[order], expected)
+    for found, expected, order in zip(
+        ours.parameters(), theirs.parameters(), (users, items), strict=True
+    ):
+        torch.testing.assert_close(found.grad[order], expected.grad, rtol=1e-4, atol=1e-8)
+
+
+def test_metrics_equal_those_of_recboles_trainer(pair, games, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    # RecBole 1.2.1's own collector fails on the metrics that need counts of the data.
+    settings = TrainingSettings(metrics=[*METRICS[:6], "shannonentropy"])
+    ours = build("BPR", pair)
+    config, theirs, loaders = load_stock(
+        BPR,
+        games,
+        embedding_size=8,
+        metrics=settings.metrics,
+        topk=settings.topk,
+        valid_metric="ndcg@20",
+    )
+    copy_embeddings(ours, pair.target, theirs, loaders[0].dataset)
+    trainer = Trainer(config, theirs)
+    for part, loader in (("valid", loaders[1]), ("test", loaders[2])):
+        with removed_names():
+            expected = dict(trainer.evaluate(loader, load_best_model=False))
+        assert Evaluation(pair.target, part, settings).report(scorer_of(ours)) == expected
+
+
+@pytest.mark.parametrize("model", sorted(set(model_names()) - set(OWN_MODELS)))
+def test_every_general_model_trains_and_its_run_gives_the_lists_that_were_tested(
+    model, quick, metrics_of
+):
+    needs = {
+        "ConvNCF": {"embedding_size": 64},
+        "NCEPLRec": {"rank": 8},
+        "GCMC": {"gcn_output_dim": 8},
+    }
+    needs |= {"ItemKNN": {"k": 5}, "AsymKNN": {"k": 5}, "LDiffRec": {"n_cate": 1}}
+    run = recbole_multitap.run(
+        model, **quick | {"epochs": 1, "train_batch_size": 128} | needs.get(model, {})
+    )
+    assert metrics_of(run, quick).items() <= run.result["test"].items()
+
+
+def test_metrics_of_the_lists_themselves_match_a_hand_count(pair):
+    settings = TrainingSettings(metrics=["ItemCoverage", "AveragePopularity"], topk=[45])
+    report = Evaluation(pair.target, "valid", settings).report(scorer_of(build("Pop", pair)))
+    # Each list holds all that its user lacks. RecBole counts the padding as an item.
+    lacking = 1 - pair.target.matrix(["train"]).toarray()[1:]
+    expected = round(float((lacking @ pair.target.popularity).mean() / 45), 4)
+    assert report == {
+        "itemcoverage@45": 1,
+        "averagepopularity@45": pytest.approx(expected, abs=2e-4),
+    }
+
+
+def test_pop_counts_every_training_row_once(pair):
+    rows, _ = generate_domain("games", 2)
+    expected = rows.groupby("user_id").head(6).item_id.value_counts()
+    scores = scorer_of(build("Pop", pair))(torch.tensor([1]))[0].numpy()
+    np.testing.assert_array_equal(scores, expected.reindex(pair.target.items.index, fill_value=0))
+
+
+def test_ngcf_drops_messages_in_training_only(pair):
+    model = build("NGCF", pair, options={"message_dropout": 0.5})
+    assert torch.equal(scorer_of(model).users, scorer_of(model).users)
+    model.train()
+    assert not torch.equal(model.forward()[0], model.forward()[0])
+
+
+@pytest.mark.parametrize("name", ["SpectralCF", "DMF", "LightGCN"])
+def test_scores_follow_restored_weights_not_cached_embeddings(pair, name):
+    model, other, users = build(name, pair, seed=1), build(name, pair, seed=2), torch.tensor([1, 2])
+    with torch.no_grad():
+        before = scorer_of(model)(users)
+        restore(model, snapshot(other))
+        assert torch.equal(scorer_of(model)(users), scorer_of(other)(users))
+        assert not torch.equal(scorer_of(model)(users), before)
+
+
+def test_the_config_evaluates_nothing_and_ignores_argv_and_the_environment(monkeypatch):
+    monkeypatch.setattr(sys, "argv", ["x", "--embedding_size=3"])
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5")
+    config = recbole_config(LightGCN, {"embedding_size": 8, "note": "2023-10"}, CPU)
+    assert (config["embedding_size"], config["note"], config["reg_weight"]) == (8, "2023-10", 1e-5)
+    assert os.environ["CUDA_VISIBLE_DEVICES"] == "5"
+
+
+def test_use_gpu_false_keeps_to_the_cpu_where_cuda_exists(quick, monkeypatch):
+    from recbole_multitap.config import load_settings
+    from recbole_multitap.experiment import choose_device
+
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    assert choose_device(load_settings((), quick | {"use_gpu": "False"})) == CPU
+
+
+def test_ids_that_look_missing_and_the_name_ml_100k_are_ordinary(pair_in, tmp_path):
+    odd = {"u000": "NA", "u001": "null", "g000": "nan", "g001": "None", "g002": "[PAD]"}
+    tables = {
+        name: [t.replace(odd) for t in generate_domain(name, 1)] for name in ("books", "games")
+    }
+    run = recbole_multitap.run(
+        "BPR", **merge(pair_in(tmp_path, **tables), {"target_domain.dataset": "ml-100k"})
+    )
+    assert run.result["counts"] == {
+        "users": 60,
+        "items": 45,
+        "train": 360,
+        "valid": 60,
+        "test": 120,
+    }
+    lists = run.recommend(["NA", "null"], 45, exclude="none")
+    assert lists.attrs["served"] == {"trained": 2}
+    assert {"nan", "None", "[PAD]"} <= set(lists.item_id)
+
+
+def test_importing_and_running_change_no_global_state(quick):
+    script = f"""
+import logging, os, random, sys
+import numpy, scipy.sparse, torch, yaml
+
+def state():
+    return (
+        random.getstate(), numpy.random.get_state()[1].tolist(), torch.get_rng_state().tolist(),
+        torch.are_deterministic_algorithms_enabled(), torch.get_num_threads(),
+        "float" in vars(numpy), hasattr(scipy.sparse.dok_matrix, "_update"),
+        str(yaml.FullLoader.yaml_implicit_resolvers), logging.getLogger().handlers[:],
+        os.environ.get("CUDA_VISIBLE_DEVICES"), sys.stdout,
+    )
+
+before, environment = state(), dict(os.environ)
+sys.argv = ["x", "--seed=1"]
+from recbole_multitap import load_run, run
+assert state() == before and dict(os.environ) == environment
+# Importing RecBole's own dependencies draws from `random`.
+import recbole_multitap.experiment, torch._dynamo
+random.setstate(before[0])
+assert recbole_multitap.run("NGCF", **{quick!r}).result["seed"] == 2020
+assert state() == before
+assert "ray" not in sys.modules
+"""
+    outcome = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert outcome.returncode == 0, outcome.stderr
