@@ -72,8 +72,6 @@ def require_parts(folder: DomainFolder, parts: Iterable[str]) -> None:
             f"Its rows run {record['span']}, and validation needs users with two rows after the "
             "cutoff. Choose an earlier split.cutoff, or set split.method to per_user."
         )
-        if record["span"].endswith("1970-01-01"):
-            cure += " If the times are a spreadsheet's day numbers, set date_format to excel."
     else:
         cure = "It needs shared users with at least three rows."
     raise InputError(f"The split leaves {folder.name} no {empty} rows. {cure}")

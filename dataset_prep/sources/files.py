@@ -2,6 +2,7 @@
 
 import csv
 import gzip
+import os
 import re
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -24,6 +25,7 @@ MOST_PARQUET_ROWS = 100_000_000
 LONGEST_LINE = 2_000_000
 HEADER_WITHIN_LINES = 50
 ATOMIC_SUFFIXES = (".inter", ".item")
+_LAST_LINE = "EndOfTable"
 _TYPE_SUFFIX = re.compile(r":(token|float)(_seq)?\s*$")
 
 
@@ -80,7 +82,7 @@ def open_table(
             else:
                 yield _delimited(database, text, domain, expected, suffix in ATOMIC_SUFFIXES)
         except (duckdb.InvalidInputException, duckdb.ConversionException, csv.Error) as error:
-            raise InputError(f"{path}{_explain(error, text)}") from None
+            raise InputError(f"{path}{_explain(error)}") from None
 
 
 def check_size(path: Path, size: int) -> None:
@@ -117,6 +119,7 @@ def _delimited(
 ) -> Table:
     # DuckDB's sniffer is off: it skips ragged rows and those it takes for comments, uncounted.
     above, delimiter, header = _find_header(text, domain.delimiter, expected)
+    _fence(text, above + 1)
     # An atomic file has one record a line, and its titles may open a quote and never close it.
     quote = sql_text('"' if domain.quoted and not is_atomic else "")
     # Spare columns let rows end in idle delimiters.
@@ -126,7 +129,8 @@ def _delimited(
     def read(positions: Sequence[int]) -> pa.Table:
         chosen = [_unquoted(f"c{at}") if is_atomic else f"c{at}" for at in positions]
         table = database.sql(f"""
-            SELECT {", ".join(chosen)}, trim(concat({", ".join(spare)})) != '' AS overflows
+            SELECT {", ".join(chosen)}, trim(concat({", ".join(spare)})) != '' AS overflows,
+                c0 = '{_LAST_LINE}' AS is_last
             FROM read_csv({sql_file(text)}, auto_detect = false, header = false,
                 skip = {above + 1}, columns = {columns}, delim = {sql_text(delimiter)},
                 quote = {quote}, escape = {quote}, null_padding = true, parallel = false,
@@ -135,9 +139,22 @@ def _delimited(
         row = table["overflows"].index(True).as_py()
         if row >= 0:
             raise csv.Error(f"row {row + 1} has more fields than the header")
-        return table.drop_columns("overflows")
+        if not any(table["is_last"][-1:].to_pylist()):
+            raise csv.Error("a quote is open at the end of the file")
+        return table[:-1].drop_columns(["overflows", "is_last"])
 
     return Table(header, read, point_is_decimal=is_atomic or delimiter == ",")
+
+
+def _fence(text: Path, skipped: int) -> None:
+    """DuckDB silently loses the rows after a quote that never closes. So the lines that it skips
+    lose their quotes, and a last line is added whose arrival shows that nothing was lost."""
+    with text.open("r+b") as file:
+        top = b"".join(file.readline() for _ in range(skipped))
+        file.seek(0)
+        file.write(top.replace(b'"', b" "))
+        file.seek(0, os.SEEK_END)
+        file.write(f"\n{_LAST_LINE}\n".encode())
 
 
 def _unquoted(column: str) -> str:
@@ -152,7 +169,7 @@ def _find_header(
     names = set(map(_plain, expected))
     with text.open(encoding="utf-8") as file:
         # The csv module refuses longer fields, and no header is so long.
-        lines = [file.readline(csv.field_size_limit()) for _ in range(HEADER_WITHIN_LINES)]
+        lines = [file.readline()[: csv.field_size_limit()] for _ in range(HEADER_WITHIN_LINES)]
     readings = [
         (above, mark, next(csv.reader([line], delimiter=mark, skipinitialspace=True), []))
         for above, line in enumerate(lines)
@@ -176,7 +193,6 @@ def _json(database: duckdb.DuckDBPyConnection, text: Path) -> Table:
         pointer = sql_text("/" + key.replace("~", "~0").replace("/", "~1"))
         return f"""CASE json_type(json, {pointer})
             WHEN 'ARRAY' THEN array_to_string((json -> {pointer}) ->> '$[*]', ', ')
-            WHEN 'DOUBLE' THEN {_without_point_zero(f"json ->> {pointer}")}
             ELSE json ->> {pointer} END"""
 
     def read(positions: Sequence[int]) -> pa.Table:
@@ -196,7 +212,7 @@ def _parquet(database: duckdb.DuckDBPyConnection, path: Path) -> Table:
         if pa.types.is_list(kind) or pa.types.is_large_list(kind):
             return f"array_to_string({column}, ', ')"
         if pa.types.is_floating(kind):
-            return _without_point_zero(f"nullif({column}, 'NaN')::VARCHAR")
+            return f"nullif({column}, 'NaN')::VARCHAR"
         return f"{column}::VARCHAR"
 
     def read(positions: Sequence[int]) -> pa.Table:
@@ -208,24 +224,19 @@ def _parquet(database: duckdb.DuckDBPyConnection, path: Path) -> Table:
     return Table(schema.names, read)
 
 
-def _without_point_zero(text: str) -> str:
-    """pandas stores whole-number ids as floats once one of them is missing."""
-    return rf"regexp_replace({text}, '\.0$', '')"
-
-
-def _explain(error: Exception, text: Path) -> str:
-    message = str(error).replace(f' in file "{text}"', "")
-    if "JSON" in message.partition("\n")[0]:
-        cause = re.sub(r"^.*?Error: |\s*Try .*", "", first_line(Exception(message)))
-        return f": {cause.rstrip('.')}. Write one whole JSON object on each line."
-    line = re.search(r"Line: ?(\d+)", message)
-    place = f", line {line[1]}" if line else ""
+def _explain(error: Exception) -> str:
+    message = str(error)
+    line = re.search(r"(?:Line:|in line|record/value) ?(\d+)", message)
+    # DuckDB's count can be one too high in JSON, and too low after a line break in quotes.
+    place = f", near line {line[1]}" if line else ""
+    if "JSON" in message.partition("\n")[0] or "maximum_object_size" in message:
+        return f"{place}: this is not JSON, or over 16 MB. Write one JSON object on each line."
     if "Maximum line size" in message:
         return f"{place}: a row is over {LONGEST_LINE:,} bytes. Shorten it, or close its quote."
-    if "quote" in message.partition("Possible")[0]:
+    if re.search("unterminated quote|quote is open", message):
         return (
-            f"{place}: a field opens a quote that does not close at its end. Double the quotes "
-            "inside it, or set quoted to false for a file that never quotes its fields."
+            f"{place}: a field opens a quote that does not close at its end. Close it and double "
+            "those inside, or set quoted to false for a file that never quotes its fields."
         )
     cause = "a row does not fit the header" if line else first_line(error).rstrip(".")
     return f"{place}: {cause}. Put quotes round a field that holds the delimiter."

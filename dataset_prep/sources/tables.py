@@ -13,7 +13,7 @@ from dataset_prep.errors import InputError, suggest
 from dataset_prep.sources.files import Table, check_size, open_table
 from dataset_prep.sources.raw import RawDomain
 from dataset_prep.sources.settings import ITEM_COLUMNS, ROW_COLUMNS, DomainSettings
-from dataset_prep.sources.values import Column, read_numbers, read_times, refuse_rounded
+from dataset_prep.sources.values import Column, read_ids, read_numbers, read_times
 from dataset_prep.storage import file_digest
 
 # In the order of PARTS.
@@ -43,7 +43,10 @@ def read(database: DuckDBPyConnection, domain: DomainSettings, needs_times: bool
         parts = [rows.assign(part=part) for part, rows in enumerate(parts)]
     rows = pd.concat(parts)
     if parts[0].empty:
-        raise InputError(f"{paths[0]} has no complete rows. Add some, or name another file.")
+        causes = "".join(f" ({count:,}: {why})" for why, count in (+reader.dropped).items())
+        raise InputError(
+            f"{paths[0]} has no complete rows{causes}. Add some, or name another file."
+        )
     items = pd.DataFrame()
     if domain.items:
         items = reader.items(domain.items)
@@ -101,9 +104,9 @@ class _Reader:
         cells = self._without(cells, cells[ids].isna().any(axis=1), f"no id{suffix}")
         for name in cells:
             column = Column(path, table.header[positions[name]].strip(), domain.dataset)
-            if name in (*ids, "timestamp"):
-                refuse_rounded(cells[name], column)
-            if name == "timestamp":
+            if name in ids:
+                cells[name] = read_ids(cells[name], column)
+            elif name == "timestamp":
                 cells[name] = read_times(cells[name], column, domain.date_format)
             elif (ROW_COLUMNS | ITEM_COLUMNS)[name] == "float":
                 cells[name] = read_numbers(

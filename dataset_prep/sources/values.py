@@ -36,7 +36,13 @@ class Column:
         )
 
 
-def refuse_rounded(cells: pd.Series, column: Column) -> None:
+def read_ids(cells: pd.Series, column: Column) -> pd.Series:
+    _refuse_rounded(cells, column)
+    # pandas saves whole-number ids as 7.0 once one of them is missing.
+    return cells.str[:-2] if cells.str.fullmatch(r"\d+\.0").all() else cells
+
+
+def _refuse_rounded(cells: pd.Series, column: Column) -> None:
     """A spreadsheet saves a long id or time as 1.23457E+19, which makes different ones equal."""
     rounded = cells[cells.str.fullmatch(r"\d[.,]\d{1,5}E\+\d\d", na=False)]
     if not rounded.empty:
@@ -49,8 +55,10 @@ def read_numbers(
     cells: pd.Series, column: Column, decimal: str | None, point_is_decimal: bool
 ) -> pd.Series:
     def parse(texts: pd.Series) -> pd.Series:
-        bare = texts.str.replace(_SPACES, "", regex=True).str.replace("\u2212", "-")
-        bare = bare.str.replace(f"^(-?){_CURRENCY}|{_CURRENCY}$", r"\1", regex=True)
+        bare = texts.str.normalize("NFKC").str.replace(_SPACES, "", regex=True)
+        bare = bare.str.replace("\u2212", "-").str.replace(
+            f"^(-?){_CURRENCY}|{_CURRENCY}$", r"\1", regex=True
+        )
         readings = {mark: _with_decimal(bare, mark) for mark in decimal or ".,"}
         best = min(readings.values(), key=lambda numbers: numbers.isna().sum())
         if best.isna().any():
@@ -76,6 +84,7 @@ def read_times(cells: pd.Series, column: Column, date_format: str | None) -> pd.
     """Seconds since 1970. A time with no zone is UTC."""
 
     def parse(texts: pd.Series) -> pd.Series:
+        _refuse_rounded(texts, column)
         seconds = _as_stated(texts, date_format) if date_format else _as_written(texts, column)
         # Outside the years 1 to 9999.
         wrong = ~seconds.between(-6.2e10, 2.5e11)
@@ -108,10 +117,18 @@ def _with_decimal(texts: pd.Series, mark: str) -> pd.Series:
     return plain.astype(float).reindex(texts.index)
 
 
+def _counts(texts: pd.Series) -> pd.Series:
+    """The times that are written as numbers."""
+    digits = texts.str.replace(_SPACES, "", regex=True)
+    numbers = _with_decimal(digits, ".")
+    return numbers.fillna(_with_decimal(digits[numbers.isna()], ","))
+
+
 def _as_stated(texts: pd.Series, date_format: str) -> pd.Series:
+    if date_format == "seconds":
+        return _counts(texts)
     if date_format == "excel":
-        days = _with_decimal(texts.str.replace(",", "."), ".")
-        return ((days - _SPREADSHEET_DAYS_BEFORE_1970) * 86_400).round()
+        return ((_counts(texts) - _SPREADSHEET_DAYS_BEFORE_1970) * 86_400).round()
     try:
         return _seconds(texts, date_format)
     except ValueError as error:
@@ -121,9 +138,14 @@ def _as_stated(texts: pd.Series, date_format: str) -> pd.Series:
 def _as_written(texts: pd.Series, column: Column) -> pd.Series:
     if texts.str.fullmatch(_COMPACT_DATE).all():
         return _seconds(texts.str.replace(r"^(\d{8})(\d{6})$", r"\1T\2", regex=True), "ISO8601")
-    digits = texts.str.replace(_SPACES, "", regex=True)
-    seconds = _with_decimal(digits, ".")
-    seconds = seconds.fillna(_with_decimal(digits[seconds.isna()], ","))
+    seconds = _counts(texts)
+    # As a spreadsheet's day numbers, these are the years 1982 to 2064.
+    if seconds.between(30_000, 60_000).all():
+        column.refuse(
+            texts,
+            "may be a spreadsheet's day number",
+            "Set date_format to excel or to seconds for DOMAIN.",
+        )
     # Milliseconds, then microseconds and nanoseconds.
     for _ in range(3):
         seconds = seconds.mask(seconds > MILLISECONDS_FROM, seconds // 1000)
