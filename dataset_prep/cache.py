@@ -23,11 +23,14 @@ class Cache:
             raise InputError(f"{path} is damaged ({error}). Restore it or remove it.") from None
         if version == 0:
             self._database.executescript(
+                "PRAGMA journal_mode = WAL;"
                 "CREATE TABLE IF NOT EXISTS entries (key TEXT PRIMARY KEY, value BLOB NOT NULL);"
                 f"PRAGMA user_version = {FORMAT_VERSION};"
             )
         else:
             check_format(version, FORMAT_VERSION, path)
+        # Every reply is a commit of its own, and a wait for the disk at each would set the pace.
+        self._database.execute("PRAGMA synchronous = NORMAL")
 
     def __enter__(self) -> Self:
         return self
@@ -40,9 +43,8 @@ class Cache:
         return found.fetchone() is not None
 
     def __getitem__(self, key: str) -> bytes:
-        return self._database.execute("SELECT value FROM entries WHERE key = ?", (key,)).fetchone()[
-            0
-        ]
+        found = self._database.execute("SELECT value FROM entries WHERE key = ?", (key,))
+        return found.fetchone()[0]
 
     def put(self, entries: Mapping[str, bytes]) -> None:
         with self._database:

@@ -2,7 +2,8 @@
 
 import json
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -10,109 +11,203 @@ import pandas as pd
 
 from dataset_prep.encoders.cached import TextVectors
 from dataset_prep.folder import DomainFolder
-from dataset_prep.personas import template
-from dataset_prep.personas.database import build_database, describe_items, missing_evidence
-from dataset_prep.prepared import read_items, read_personas, read_training_rows
+from dataset_prep.llm.budget import Usage, spending
+from dataset_prep.llm.chat import Question
+from dataset_prep.llm.fetch import Estimate
+from dataset_prep.personas.database import missing_evidence
+from dataset_prep.personas.evidence import Evidence, Writing
+from dataset_prep.personas.llm_writer import LLMWriter, Preview
+from dataset_prep.personas.template import TemplateWriter
+from dataset_prep.prepared import read_items, read_personas
 from dataset_prep.settings import PrepSettings
 from dataset_prep.storage import fingerprint, replacing
 
 log = logging.getLogger("multitap")
 
 
+@dataclass(frozen=True)
+class Forecast:
+    """The calls that are left to make, and one persona prompt among them."""
+
+    estimates: list[Estimate]
+    sample: Question | None
+
+    @property
+    def total(self) -> Usage:
+        return sum((estimate.usage for estimate in self.estimates), Usage())
+
+
 def persona_key(settings: PrepSettings) -> str:
     """All that decides the vectors, given the split. It does no work."""
-    encoder = TextVectors(settings.encoder, settings.cache_path, settings.show_progress)
-    return fingerprint(
-        settings.persona.model_dump(),
-        template.REVISION,
-        encoder.identity,
-        settings.encoder.item_titles,
-    )
+    encoder = TextVectors.of(settings)
+    return fingerprint(_writer(settings).identity, encoder.identity, settings.encoder.item_titles)
 
 
 def ensure_personas(folders: Sequence[DomainFolder], settings: PrepSettings) -> None:
     """Write and encode what is stale. The caller holds the lock on `data_path`."""
-    for folder in folders:
-        _ensure_texts(folder, settings)
-        for notice in folder.record("personas")["notices"]:
-            log.warning("%s: %s", folder.name, notice)
-    encoder = TextVectors(settings.encoder, settings.cache_path, settings.show_progress)
-    for folder in folders:
-        _ensure_vectors(folder, settings, encoder)
+    _warn_of_unused_servers(settings)
+    stages = _Stages(folders, settings)
+    with spending(settings.budget) as budget:
+        if "openai" in (settings.persona.writer, settings.encoder.provider):
+            # Learn of a short budget or a missing key before anything is spent.
+            forecast = stages.forecast()
+            budget.require(forecast.total)
+            for estimate in forecast.estimates:
+                if estimate.usage.calls:
+                    estimate.service.key()
+        spent_before = budget.spent
+        try:
+            stages.write_texts()
+            stages.write_vectors()
+        finally:
+            if budget.spent != spent_before:
+                log.info("Used in all: %s, of a budget of $%g", budget.spent, budget.limit)
 
 
-def _ensure_texts(folder: DomainFolder, settings: PrepSettings) -> None:
-    persona_settings = settings.persona.model_dump(mode="json")
-    key = fingerprint(folder.record("split")["key"], persona_settings, template.REVISION)
-    if folder.is_fresh("personas", key):
-        return
-    rows = read_training_rows(folder)
-    items = describe_items(read_items(folder), rows, folder.name, settings.persona.item_statistics)
-    database = build_database(rows, items)
-    description = template.describe_domain(folder.name, rows, items)
-    folder.begin("personas")
+def forecast_personas(folders: Sequence[DomainFolder], settings: PrepSettings) -> Forecast:
+    """What `ensure_personas` would ask of a server. It makes no call and needs no key."""
+    _warn_of_unused_servers(settings)
+    return _Stages(folders, settings).forecast()
+
+
+def _writer(settings: PrepSettings) -> LLMWriter | TemplateWriter:
+    is_llm = settings.persona.writer == "openai"
+    return LLMWriter(settings) if is_llm else TemplateWriter(settings.persona)
+
+
+def _warn_of_unused_servers(settings: PrepSettings) -> None:
+    persona, encoder = settings.persona, settings.encoder
+    names_llm = persona.base_url or persona.model != type(persona)().model
+    if persona.writer == "template" and names_llm:
+        log.warning("Personas come from templates. To use the LLM, set persona.writer to openai.")
+    if encoder.provider == "local" and encoder.base_url:
+        log.warning("The encoder is local. To use the server, set encoder.provider to openai.")
+
+
+class _Stages:
+    def __init__(self, folders: Sequence[DomainFolder], settings: PrepSettings) -> None:
+        self._folders = folders
+        self._settings = settings
+        self._writer = _writer(settings)
+        self._encoder = TextVectors.of(settings)
+        self._unwritten = [f for f in folders if not f.is_fresh("personas", self._texts_key(f))]
+        statistics = settings.persona.item_statistics
+        self._evidence = [Evidence.read(folder, statistics) for folder in self._unwritten]
+
+    def forecast(self) -> Forecast:
+        if isinstance(self._writer, LLMWriter):
+            preview = self._writer.preview(self._evidence)
+        else:
+            preview = Preview(self._writer.write(self._evidence), [], None)
+        writings = self._unencoded() | dict(zip(self._unwritten, preview.writings, strict=True))
+        estimates = list(preview.estimates)
+        for label, tables, for_items in self._texts(writings):
+            estimates += self._encoder.estimate(_distinct(tables), label, for_items=for_items)
+        return Forecast(estimates, preview.sample)
+
+    def write_texts(self) -> None:
+        writings = self._writer.write(self._evidence)
+        for folder, evidence, writing in zip(
+            self._unwritten, self._evidence, writings, strict=True
+        ):
+            folder.begin("personas")
+            _save_writing(folder, evidence, writing, self._settings.persona.writer)
+            folder.finish(
+                "personas",
+                self._texts_key(folder),
+                [folder.description, folder.personas],
+                settings=self._writer.identity,
+                notices=missing_evidence(evidence.items, folder.name),
+            )
+        for folder in self._folders:
+            for notice in folder.record("personas")["notices"]:
+                log.warning("%s: %s", folder.name, notice)
+
+    def write_vectors(self) -> None:
+        writings = self._unencoded()
+        kinds = self._texts(writings)
+        # Both domains at once, so that one batch can serve them.
+        for label, tables, for_items in kinds:
+            self._encoder.store(_distinct(tables), label, for_items=for_items)
+        for position, folder in enumerate(writings):
+            files = [
+                (folder.persona_vectors, folder.persona_index),
+                (folder.item_vectors, folder.item_index),
+            ]
+            folder.begin("vectors")
+            for (label, tables, for_items), paths in zip(kinds, files, strict=True):
+                texts = _distinct([tables[position]])
+                vectors = self._encoder.encode(texts, label, for_items=for_items)
+                _save_vectors(tables[position], texts, vectors, *paths)
+            folder.finish(
+                "vectors",
+                self._vectors_key(folder),
+                [path for paths in files for path in paths],
+                encoder=self._encoder.identity,
+            )
+
+    def _texts_key(self, folder: DomainFolder) -> str:
+        return fingerprint(folder.record("split")["key"], self._writer.identity)
+
+    def _vectors_key(self, folder: DomainFolder) -> str:
+        with_titles = self._settings.encoder.item_titles
+        return fingerprint(folder.record("personas"), self._encoder.identity, with_titles)
+
+    def _unencoded(self) -> dict[DomainFolder, Writing]:
+        """The fresh texts whose vectors are stale."""
+        return {
+            folder: Writing(
+                folder.description.read_text(encoding="utf-8"),
+                read_personas(folder).personas.to_dict(),
+            )
+            for folder in self._folders
+            if folder.is_fresh("personas", self._texts_key(folder))
+            and not folder.is_fresh("vectors", self._vectors_key(folder))
+        }
+
+    def _texts(
+        self, writings: dict[DomainFolder, Writing]
+    ) -> list[tuple[str, list[pd.DataFrame], bool]]:
+        """For personas, then items: a label, each folder's texts, and whether they are items."""
+        with_titles = self._settings.encoder.item_titles
+        personas = [
+            pd.DataFrame(list(w.personas.values()), pd.Index(list(w.personas), name="user_id"))
+            for w in writings.values()
+        ]
+        items = [_item_texts(f, w.description, with_titles) for f, w in writings.items()]
+        return [("personas", personas, False), ("items", items, True)]
+
+
+def _save_writing(folder: DomainFolder, evidence: Evidence, writing: Writing, writer: str) -> None:
     with replacing(folder.description) as partial:
-        partial.write_text(description, encoding="utf-8")
+        partial.write_text(writing.description, encoding="utf-8")
     with replacing(folder.personas) as partial, partial.open("w", encoding="utf-8") as file:
-        for user, levels in database.items():
-            line = {
-                "user_id": user,
-                "writer": settings.persona.writer,
-                "levels": levels,
-                "personas": template.write_personas(levels),
-            }
+        for user, levels in evidence.database.items():
+            personas = writing.personas[user]
+            line = {"user_id": user, "writer": writer, "levels": levels, "personas": personas}
             file.write(json.dumps(line, ensure_ascii=False) + "\n")
-    folder.finish(
-        "personas",
-        key,
-        [folder.description, folder.personas],
-        settings=persona_settings,
-        notices=missing_evidence(items, folder.name),
-    )
 
 
-def _ensure_vectors(folder: DomainFolder, settings: PrepSettings, encoder: TextVectors) -> None:
-    key = fingerprint(folder.record("personas"), encoder.identity, settings.encoder.item_titles)
-    if folder.is_fresh("vectors", key):
-        return
-    personas = read_personas(folder)
-    persona_texts = pd.DataFrame(list(personas.personas), index=personas.index)
-    folder.begin("vectors")
-    _write_vectors(
-        persona_texts,
-        folder.persona_vectors,
-        folder.persona_index,
-        encoder,
-        f"{folder.name} personas",
-    )
-    item_texts = _item_texts(folder, settings.encoder.item_titles).to_frame("text")
-    _write_vectors(
-        item_texts, folder.item_vectors, folder.item_index, encoder, f"{folder.name} items"
-    )
-    folder.finish(
-        "vectors",
-        key,
-        [folder.persona_vectors, folder.persona_index, folder.item_vectors, folder.item_index],
-        encoder=encoder.identity,
-    )
-
-
-def _item_texts(folder: DomainFolder, with_titles: bool) -> pd.Series:
+def _item_texts(folder: DomainFolder, description: str, with_titles: bool) -> pd.DataFrame:
     """The text behind h_i in Eq. 14: the item's category, then the domain description."""
     items = read_items(folder)
     texts = ("Category: " + items.category + ". ").fillna("")
     if with_titles:
         texts = (items.title + ". ").fillna("") + texts
-    return texts + folder.description.read_text(encoding="utf-8")
+    return (texts + description).to_frame("text")
 
 
-def _write_vectors(
-    texts: pd.DataFrame, vectors_path: Path, index_path: Path, encoder: TextVectors, label: str
+def _distinct(tables: Iterable[pd.DataFrame]) -> list[str]:
+    cells = (cell for table in tables for cell in table.to_numpy(object).ravel())
+    return sorted({cell for cell in cells if isinstance(cell, str)})
+
+
+def _save_vectors(
+    table: pd.DataFrame, texts: list[str], vectors: np.ndarray, vectors_path: Path, index_path: Path
 ) -> None:
-    """Store one vector for each distinct text, and for each cell its row, or -1 for no text."""
-    codes, distinct = pd.factorize(texts.to_numpy(object).ravel(), sort=True)
+    """Store the vector of each distinct text, and for each cell its row, or -1 for no text."""
+    rows = pd.Index(texts, dtype=object).get_indexer(table.to_numpy(object).ravel())
     with replacing(vectors_path) as partial:
-        np.save(partial, encoder.encode(list(distinct), label))
-    index = pd.DataFrame(codes.reshape(texts.shape), index=texts.index, columns=texts.columns)
+        np.save(partial, vectors)
     with replacing(index_path) as partial:
-        index.to_parquet(partial)
+        pd.DataFrame(rows.reshape(table.shape), table.index, table.columns).to_parquet(partial)

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from dataset_prep.folder import DomainFolder
-from dataset_prep.persona_stage import ensure_personas
+from dataset_prep.llm.budget import spending
+from dataset_prep.persona_stage import Forecast, ensure_personas, forecast_personas
 from dataset_prep.settings import PrepSettings
 from dataset_prep.split_stage import ensure_split, require_parts
 from dataset_prep.storage import locked
@@ -15,7 +16,7 @@ def prepared_pair(
     settings: PrepSettings, *, personas: bool = True, train_on_all: bool = False
 ) -> Iterator[tuple[DomainFolder, DomainFolder]]:
     """Yield the fresh source and target folders. No other run changes them inside the block."""
-    with locked(settings.data_path / ".lock"):
+    with locked(settings.data_path / ".lock"), spending(settings.budget):
         source, target = ensure_split(settings, train_on_all=train_on_all)
         if personas:
             if not train_on_all:
@@ -23,3 +24,9 @@ def prepared_pair(
                 require_parts(source, ["valid"])
             ensure_personas([source, target], settings)
         yield source, target
+
+
+def forecast_pair(settings: PrepSettings) -> Forecast:
+    """Split the pair, and tell which calls its personas and vectors would take."""
+    with prepared_pair(settings, personas=False) as folders:
+        return forecast_personas(folders, settings)

@@ -4,40 +4,69 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from tqdm.auto import tqdm
 
 from dataset_prep.cache import Cache
 from dataset_prep.encoders.local import LocalEncoder
+from dataset_prep.encoders.remote import RemoteEncoder
 from dataset_prep.encoders.settings import EncoderSettings
-from dataset_prep.storage import fingerprint
-
-TEXTS_A_COMMIT = 512
+from dataset_prep.errors import InputError
+from dataset_prep.llm.fetch import Estimate
+from dataset_prep.settings import PrepSettings
 
 
 class TextVectors:
-    def __init__(self, settings: EncoderSettings, cache_path: Path, show_progress: bool) -> None:
-        self._encoder = LocalEncoder(settings)
+    """`for_items` asks a server for the items' width, not the personas'."""
+
+    def __init__(
+        self, settings: EncoderSettings, cache_path: Path, show_progress: bool, budget: float = 0.0
+    ) -> None:
+        self._encoder = (
+            RemoteEncoder(settings, cache_path, show_progress, budget)
+            if settings.provider == "openai"
+            else LocalEncoder(settings, show_progress)
+        )
         self._cache_file = cache_path / "vectors.sqlite"
-        self._show_progress = show_progress
         self.identity = self._encoder.identity
 
-    def encode(self, texts: Sequence[str], label: str) -> np.ndarray:
-        """[texts, width], for distinct `texts`."""
-        keys = {text: fingerprint(self.identity, text) for text in texts}
+    @classmethod
+    def of(cls, settings: PrepSettings) -> "TextVectors":
+        return cls(settings.encoder, settings.cache_path, settings.show_progress, settings.budget)
+
+    def store(self, texts: Sequence[str], label: str, *, for_items: bool = False) -> None:
+        """Encode those of `texts` that the cache lacks."""
         with Cache(self._cache_file) as cache:
-            # Texts of like length share a batch, which saves padding.
-            missing = sorted((text for text in texts if keys[text] not in cache), key=len)
-            hide = not (missing and self._show_progress)
-            with tqdm(
-                total=len(missing),
-                desc=f"Encoding {label}",
-                unit="text",
-                disable=hide or None,
-                leave=False,
-            ) as bar:
-                for start in range(0, len(missing), TEXTS_A_COMMIT):
-                    block = missing[start : start + TEXTS_A_COMMIT]
-                    vectors = self._encoder.encode(block).astype("<f4")
-                    cache.put({keys[t]: v.tobytes() for t, v in zip(block, vectors, strict=True)})
-                    bar.update(len(block))
-            return np.stack([np.frombuffer(cache[keys[text]], "<f4") for text in texts])
+            self._encoder.store(texts, _step_name(label), cache, for_items)
+
+    def encode(self, texts: Sequence[str], label: str, *, for_items: bool = False) -> np.ndarray:
+        """Unit vectors [texts, width]."""
+        self.store(texts, label, for_items=for_items)
+        table = np.empty((0, 0), "<f4")
+        with Cache(self._cache_file) as cache:
+            for row, text in enumerate(texts):
+                vector = self._encoder.load(text, cache, for_items)
+                if row == 0:
+                    table = np.empty((len(texts), len(vector)), "<f4")
+                if len(vector) != table.shape[1]:
+                    raise InputError(
+                        f"{self._cache_file} has vectors {table.shape[1]} and {len(vector)} wide "
+                        "from one encoder.model. Give the new model a name of its own."
+                    )
+                table[row] = vector
+        return table
+
+    def estimate(self, texts: Sequence[str], label: str, *, for_items: bool) -> list[Estimate]:
+        """The calls that `store` would make: none with a local encoder."""
+        if isinstance(self._encoder, LocalEncoder):
+            return []
+        with Cache(self._cache_file) as cache:
+            return [self._encoder.estimate(texts, _step_name(label), cache, for_items)]
+
+
+def encode_item_texts(texts: Sequence[str], settings: PrepSettings, label: str) -> np.ndarray:
+    """Unit vectors [texts, width] at the items' width, cached and within the budget. Inside
+    `prepared_pair` that budget is the one that the personas drew on."""
+    return TextVectors.of(settings).encode(texts, label, for_items=True)
+
+
+def _step_name(label: str) -> str:
+    return f"Encoding {label}"

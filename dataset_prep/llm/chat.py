@@ -1,0 +1,135 @@
+"""Chat requests whose reply is a JSON object of named texts."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from dataset_prep.llm.models import HOSTED_MODELS
+from dataset_prep.llm.request import (
+    BadReply,
+    Endpoint,
+    Order,
+    Request,
+    compact_json,
+    likely_tokens,
+    most_tokens,
+    parse_json,
+)
+from dataset_prep.llm.settings import ChatSettings
+from dataset_prep.storage import fingerprint
+
+# Three or four sentences, as the prompts ask.
+LIKELY_TOKENS_A_TEXT = 80
+# What the budget holds back for a reply that has no limit.
+UNLIMITED_REPLY_TOKENS = 16_384
+
+
+@dataclass(frozen=True)
+class Question:
+    """`data` is JSON and has a message to itself, so that no title can pass for an instruction."""
+
+    instructions: str
+    data: str
+    fields: tuple[str, ...]
+    temperature: float | None
+
+
+def question_key(question: Question, settings: ChatSettings) -> str:
+    return fingerprint(settings.url, _content(question, settings))
+
+
+def chat_request(question: Question, settings: ChatSettings) -> Request:
+    content = _content(question, settings)
+    # Neither of these shapes a whole reply, so changing them must not void stored ones.
+    extras = _given({_limit_name(settings): settings.max_tokens})
+    extras |= {"store": False} if settings.is_openai else {}
+    read = question.instructions + question.data + compact_json(content.get("response_format"))
+    most_output = settings.max_tokens or UNLIMITED_REPLY_TOKENS
+    likely_output = min(LIKELY_TOKENS_A_TEXT * len(question.fields), most_output)
+    order = Order(
+        keys=[question_key(question, settings)],
+        expects=list(question.fields),
+        likely_tokens=(likely_tokens(read), likely_output),
+        most_tokens=(most_tokens(read), most_output),
+    )
+    return Request(content | extras, order)
+
+
+def model_parameters(settings: ChatSettings) -> dict[str, Any]:
+    effort = settings.reasoning_effort
+    if effort == "auto":
+        effort = getattr(HOSTED_MODELS.get(settings.model), "reasoning_effort", None)
+    return _given({"model": settings.model, "reasoning_effort": effort})
+
+
+def _content(question: Question, settings: ChatSettings) -> dict[str, Any]:
+    messages = [
+        {"role": "system", "content": question.instructions},
+        {"role": "user", "content": question.data},
+    ]
+    optional = {
+        "temperature": question.temperature,
+        "response_format": _response_format(settings.response_format, question.fields),
+    }
+    return model_parameters(settings) | {"messages": messages} | _given(optional)
+
+
+def _given(parameters: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in parameters.items() if value is not None}
+
+
+def _limit_name(settings: ChatSettings) -> str:
+    if settings.max_tokens_name != "auto":
+        return settings.max_tokens_name
+    # OpenAI's reasoning models reject the old name, and Ollama ignores the new one.
+    is_hosted = settings.is_openai or settings.model in HOSTED_MODELS
+    return "max_completion_tokens" if is_hosted else "max_tokens"
+
+
+def _response_format(kind: str | None, fields: tuple[str, ...]) -> dict[str, Any] | None:
+    if kind != "json_schema":
+        return {"type": kind} if kind else None
+    schema = {
+        "type": "object",
+        "properties": {name: {"type": "string"} for name in fields},
+        "required": list(fields),
+        "additionalProperties": False,
+    }
+    return {"type": kind, "json_schema": {"name": "reply", "strict": True, "schema": schema}}
+
+
+def _read(reply: Any, order: Order) -> list[bytes]:
+    try:
+        choice = reply["choices"][0]
+        message, ending = choice["message"], choice.get("finish_reason")
+        content, refusal = message.get("content"), message.get("refusal")
+    except (AttributeError, LookupError, TypeError):
+        raise BadReply("The reply was not a chat completion; check persona.base_url.") from None
+    if refusal or ending == "content_filter":
+        raise BadReply("The model refused or was filtered; try again or change persona.model.")
+    if ending == "length":
+        raise BadReply("The reply was cut off; raise persona.max_tokens.")
+    # A server that does not enforce the schema often puts the JSON in a code fence.
+    texts = parse_json(re.sub(r"\A```(json)?|```\Z", "", str(content).strip()))
+    if not (
+        isinstance(texts, dict)
+        and texts.keys() == set(order.expects)
+        and all(map(_is_text, texts.values()))
+    ):
+        raise BadReply(
+            "The reply was not JSON with a text in each field; use a server that enforces "
+            "persona.response_format, or a stronger persona.model."
+        )
+    return [compact_json({name: texts[name].strip() for name in order.expects}).encode()]
+
+
+def _is_text(value: Any) -> bool:
+    # JSON can hold half a surrogate pair, which no file can.
+    return (
+        isinstance(value, str)
+        and re.search(r"\w", value) is not None
+        and re.search("[\ud800-\udfff]", value) is None
+    )
+
+
+CHAT = Endpoint("/v1/chat/completions", "chat.completions", _read)

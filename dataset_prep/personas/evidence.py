@@ -1,0 +1,43 @@
+"""What a persona writer is given, and what it gives back."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import pandas as pd
+
+from dataset_prep.folder import DomainFolder
+from dataset_prep.personas.database import UserLevels, build_database, describe_items
+from dataset_prep.prepared import read_items, read_training_rows
+
+# The one criterion of the Single styles.
+SINGLE = "overall"
+
+# A text for each criterion, or None where there is no evidence for it.
+Personas = dict[str, str | None]
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """One domain as its training rows show it. Nothing from the cutoff onward is here."""
+
+    name: str
+    rows: pd.DataFrame
+    items: pd.DataFrame
+    database: dict[str, UserLevels]
+
+    @classmethod
+    def read(cls, folder: DomainFolder, item_statistics: str) -> Self:
+        rows = read_training_rows(folder)
+        items = describe_items(read_items(folder), rows, folder.name, item_statistics)
+        return cls(folder.name, rows, items, build_database(rows, items))
+
+    def latest_rows(self, count: int) -> pd.DataFrame:
+        """Each user's last `count` rows, oldest first, with their items' columns."""
+        ordered = self.rows.sort_values(["user_id", "timestamp", "item_id"])
+        return ordered.groupby("user_id").tail(count).join(self.items, on="item_id")
+
+
+@dataclass(frozen=True)
+class Writing:
+    description: str
+    personas: dict[str, Personas]

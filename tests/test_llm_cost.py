@@ -1,0 +1,82 @@
+"""The dry run, the budget and the report of usage."""
+
+import re
+
+import pytest
+from llm_server import good_reply, is_persona
+from llm_support import USERS, project_fixture  # noqa: F401
+
+from dataset_prep.encoders.cached import encode_item_texts
+from dataset_prep.errors import InputError
+from dataset_prep.llm.budget import spending
+from dataset_prep.prepare import forecast_pair, prepared_pair
+
+
+@pytest.mark.parametrize("flag", ["--dry_run=true", "--dry_run"])
+def test_a_dry_run_needs_no_key_and_makes_no_call(project, monkeypatch, flag):
+    monkeypatch.delenv("OPENAI_API_KEY")
+    result = project.command(flag)
+    assert result.exit_code == 0 and project.server.calls == []
+    assert re.search(r"Personas \(gpt-6-luna\): 24 calls, [\d,]+ tokens in.*\$0\.00", result.output)
+    assert "[system]" in result.output and "Poetry volume" in result.output
+    assert not list(project.folder.glob("prepared/*/persona*"))
+
+
+def test_the_forecast_counts_the_calls_that_are_then_made(project):
+    forecast = forecast_pair(project.settings())
+    batched = forecast_pair(project.settings(persona__batch=True))
+    assert batched.estimates[1].usage.dollars == pytest.approx(
+        forecast.estimates[1].usage.dollars / 2
+    )
+    project.prepare()
+    assert forecast.total.calls == len(project.server.calls)
+    assert forecast_pair(project.settings()).total.calls == 0
+
+
+def test_usage_is_reported_from_the_servers_counts(project):
+    output = project.command().output
+    dollars = 24 * (500 * 0.10 + 200 * 0.50) / 1e6
+    assert f"Personas used 24 calls, 12,000 tokens in, 4,800 tokens out, ${dollars:.4f}" in output
+    assert "Used in all: 28 calls" in output
+
+
+def test_work_past_the_budget_is_not_begun(project):
+    with pytest.raises(InputError, match=r"needs about \$0\.0\d+ \(28 calls\).*Raise budget"):
+        project.prepare(budget=0.001)
+    assert project.server.calls == []
+
+
+def test_the_budget_holds_with_calls_in_flight_when_replies_run_long(project):
+    def wordy(body):
+        status, reply, headers = good_reply(body)
+        usage = {"prompt_tokens": 500, "completion_tokens": 1000}
+        return is_persona(body) and (status, reply | {"usage": usage}, headers)
+
+    project.server.script = wordy
+    prices = {"persona__input_price": 0, "persona__output_price": 100}
+    with pytest.raises(InputError, match=r"budget of \$1.2.*Still without personas"):
+        project.prepare(budget=1.2, **prices)
+    # Two descriptions at 2 cents, then personas at 10.
+    assert len(project.server.persona_calls) == 11
+    project.prepare(budget=2, **prices)
+    assert len(project.server.persona_calls) == 2 * USERS
+
+
+def test_an_unpriced_model_needs_a_price_unless_no_key_is_sent(project):
+    with pytest.raises(InputError, match="persona.input_price and persona.output_price"):
+        project.prepare(persona__model="unlisted")
+    assert project.server.calls == []
+    url = project.server.url
+    own = {"persona__model": "own", "encoder__model": "own"}
+    project.prepare(budget=0, persona__base_url=url, encoder__base_url=url, **own)
+    assert len(project.server.persona_calls) == 2 * USERS
+
+
+def test_item_texts_draw_on_the_budget_that_the_personas_used(project):
+    settings = project.settings()
+    with prepared_pair(settings), spending(0) as budget:
+        before = budget.spent.dollars
+        assert encode_item_texts(["A title"], settings, "titles").shape == (1, 512)
+        assert budget.spent.dollars > before > 0
+    with pytest.raises(InputError, match="Raise budget"):
+        encode_item_texts(["Another title"], project.settings(budget=0), "titles")
