@@ -41,7 +41,7 @@ def review_lines(name, release):
 def item_lines(release):
     lines = []
     for item, price in [*PRICES.items(), ("020", 3.5)]:
-        path, record = PATHS[item[1]], {"title": "<b>Tom</b> &amp; Jo's", "price": price}
+        path, record = PATHS[item[1]], {"title": "<b>Tom</b> &amp; <Jo's>", "price": price}
         if release == "2023":
             record |= {"parent_asin": item, "categories": path, "store": "Acme", "stray": 1}
         elif release == "2018":
@@ -92,7 +92,14 @@ def test_every_release_reads_and_divides_by_subcategory(tmp_path, release, name,
     }
     items = read_items(crafts)
     described = ["title", "category", "brand", "price", "description", "train_rating"]
-    assert list(items.loc["010", described]) == ["Tom & Jo's", "Clay", "Acme", 1250, "Soft clay", 5]
+    assert list(items.loc["010", described]) == [
+        "Tom & <Jo's>",
+        "Clay",
+        "Acme",
+        1250,
+        "Soft clay",
+        5,
+    ]
     assert items.price[["011", "012"]].isna().all()
     assert read_items(puzzles).category.to_dict() == {"020": "Puzzles", "021": "Puzzles"}
     assert dropped(puzzles) == {"items of other sub-categories": 4}

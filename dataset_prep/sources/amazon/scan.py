@@ -19,6 +19,11 @@ from dataset_prep.storage import replacing
 FORMAT_VERSION = 1
 LONGEST_DESCRIPTION = 500
 LONGEST_LINE = 2**24
+# By name, so that a title keeps its <Black>. Some tags are cut off before their end.
+_TAG = (
+    r"(?i)</?(a|b|br|div|em|font|h\d|hr|i|img|li|ol|p|script|span|strong|style|sub|sup|table|tbody"
+    r"|td|th|tr|u|ul)([\s/][^>]*(>|$)|>)"
+)
 
 # What each release calls a review's user, item, rating and time.
 _REVIEW_KEYS = {
@@ -104,7 +109,7 @@ def _json_records(path: Path, columns: dict[str, str]) -> str:
 
 def _clean(text: str) -> str:
     """SQL for the text without the tags and entities of the page that it was crawled from."""
-    bare = rf"regexp_replace({text}, '<[a-zA-Z/!][^>]*(>|$)', ' ', 'g')"
+    bare = f"regexp_replace({text}, '{_TAG}', ' ', 'g')"
     plain = rf"if(regexp_matches({text}, '&#?\w+;'), unescape_html({bare}), {bare})"
     return rf"nullif(trim(regexp_replace({plain}, '\s\s+|[\t\n]', ' ', 'g')), '')"
 
