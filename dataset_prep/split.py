@@ -19,7 +19,7 @@ from dataset_prep.split_settings import SplitSettings
 
 ROLES = ("source", "target")
 # What may be taken into memory from a domain that lies on disk.
-MOST_KEPT_ROWS = 3_000_000
+MOST_KEPT_ROWS = 2_000_000
 MOST_OTHER_USERS = 10_000
 
 

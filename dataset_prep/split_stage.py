@@ -100,5 +100,7 @@ def _report(folder: DomainFolder) -> None:
     record = folder.record("split")
     counts = ", ".join(f"{count:,} {name}" for name, count in record["counts"].items())
     log.info("%s: %s", folder.name, counts)
+    if "test_interactions" in record["inputs"][folder.name]:
+        log.info("  kept the split that its files came with")
     for reason, count in record["dropped"].items():
         log.info("  left out %s rows: %s", f"{count:,}", reason)

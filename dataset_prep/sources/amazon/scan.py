@@ -82,9 +82,10 @@ def scan_metadata(
         "average_rating": "VARCHAR",
         "rating_number": "VARCHAR",
     }
+    # Cut loosely here, which bounds the cleaning, and exactly once the tags are gone.
     description = f"""left(CASE json_type(description)
         WHEN 'ARRAY' THEN array_to_string(description ->> '$[*]', ' ')
-        ELSE description ->> '$' END, {LONGEST_DESCRIPTION})"""
+        ELSE description ->> '$' END, {4 * LONGEST_DESCRIPTION})"""
     # Anything else in a price is a range, a word or a stray piece of the page.
     price = r"regexp_extract(trim(price), '^\$?(\d[\d,]*(\.\d+)?)$', 1)"
     with _as_json(path, release, target) as lines, _unescaping(database):
@@ -94,7 +95,7 @@ def scan_metadata(
                 {_clean(f"{categories}[3]")} AS finer_category,
                 {_clean(brand)} AS brand,
                 try_cast(replace({price}, ',', '') AS DOUBLE) AS price,
-                {_clean("summary")} AS description,
+                left({_clean("summary")}, {LONGEST_DESCRIPTION}) AS description,
                 try_cast(average_rating AS DOUBLE) AS average_rating,
                 try_cast(rating_number AS DOUBLE) AS rating_number
             FROM (SELECT *, {description} AS summary FROM {_json_records(lines, columns)})
