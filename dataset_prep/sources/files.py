@@ -208,7 +208,7 @@ def _parquet(database: duckdb.DuckDBPyConnection, path: Path) -> Table:
         raise InputError(f"{path} has over {MOST_PARQUET_ROWS:,} rows. Export fewer users.")
 
     def value(at: int) -> str:
-        kind, column = schema.types[at], f"#{at + 1}"
+        kind, column = schema.types[at], f"c{at}"
         if pa.types.is_list(kind) or pa.types.is_large_list(kind):
             return f"array_to_string({column}, ', ')"
         if pa.types.is_floating(kind):
@@ -219,6 +219,7 @@ def _parquet(database: duckdb.DuckDBPyConnection, path: Path) -> Table:
         return database.sql(f"""
             SELECT {", ".join(map(value, positions))}
             FROM read_parquet({sql_file(path)}, hive_partitioning = false)
+                AS file({", ".join(f"c{at}" for at in range(len(schema)))})
         """).to_arrow_table()
 
     return Table(schema.names, read)
