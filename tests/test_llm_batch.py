@@ -116,3 +116,14 @@ def test_lost_results_or_a_newer_ticket_are_not_paid_for_unasked(project):
     with pytest.raises(InputError, match="format version 2"):
         project.prepare(persona__batch=True)
     assert sizes(project.server) == [2 * USERS]
+
+
+def test_a_server_without_batches_says_so_and_then_serves_directly(project):
+    server, route = project.server, project.server.route
+    server.route = lambda method, path, content: (
+        error(404, "not_found") if path == "batches" else route(method, path, content)
+    )
+    with pytest.raises(InputError, match=r"no Batch API\. Set persona\.batch to false"):
+        project.prepare(persona__batch=True)
+    project.prepare()
+    assert len(server.persona_calls) == 2 * USERS

@@ -63,7 +63,7 @@ def test_the_budget_holds_with_calls_in_flight_when_replies_run_long(project):
 
 
 def test_an_unpriced_model_needs_a_price_unless_no_key_is_sent(project):
-    with pytest.raises(InputError, match="persona.input_price and persona.output_price"):
+    with pytest.raises(InputError, match=r"persona.input_price and persona.output_price"):
         project.prepare(persona__model="unlisted")
     assert project.server.calls == []
     url = project.server.url

@@ -50,6 +50,7 @@ BAD_REPLIES = [
     lambda body: completion(json.dumps(good_texts(body) | {"extra": "One more."})),
     lambda body: completion(json.dumps(good_texts(body) | {"price": " "})),
     lambda body: completion(json.dumps(good_texts(body) | {"price": 3})),
+    lambda body: completion(json.dumps(good_texts(body) | {"price": "19.99"})),
     lambda body: completion(json.dumps(good_texts(body) | {"price": "Half \ud83d"})),
     lambda body: (200, {"choices": []}, {}),
     lambda body: (200, b"<html>A proxy's page</html>", {"Content-Type": "text/html"}),

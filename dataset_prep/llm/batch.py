@@ -7,7 +7,7 @@ from contextlib import suppress
 from itertools import takewhile
 from typing import Any
 
-from openai import APIError, NotFoundError, OpenAI
+from openai import APIError, APIStatusError, NotFoundError, OpenAI
 from openai.types import Batch
 
 from dataset_prep.errors import InputError
@@ -39,8 +39,14 @@ class Batches:
             if not requests:
                 job.stop_for_budget()
                 return
-            faults = self.collect(self._submit(requests, content))
-            for name, fault in faults.items():
+            try:
+                ticket = self._submit(requests, content)
+            except NotFoundError:
+                job.stop(
+                    f"{job.service.url} has no Batch API. Set {job.service.section}.batch to false."
+                )
+                return
+            for name, fault in self.collect(ticket).items():
                 job.fail(requests[name], fault)
 
     def _fill(self) -> tuple[dict[str, Request], bytes]:
@@ -70,9 +76,15 @@ class Batches:
         ticket = Ticket(input_file_id=file.id, uploaded_at=file.created_at, orders=orders)
         self._tickets.save(ticket)
         path: Any = self._job.endpoint.path
-        ticket.batch_id = self._client_without_retries.batches.create(
-            input_file_id=file.id, endpoint=path, completion_window="24h"
-        ).id
+        try:
+            ticket.batch_id = self._client_without_retries.batches.create(
+                input_file_id=file.id, endpoint=path, completion_window="24h"
+            ).id
+        except APIStatusError as error:
+            # After a timeout or a server's error the batch may exist, so the ticket stays.
+            if error.status_code < 500 and error.status_code != 408:
+                self._close(ticket)
+            raise
         self._tickets.save(ticket)
         log.info("Submitted %s requests; %s wait", f"{len(orders):,}", len(self._job.waiting))
         return ticket

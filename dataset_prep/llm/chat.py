@@ -117,17 +117,17 @@ def _read(reply: Any, order: Order) -> list[bytes]:
         and all(map(_is_text, texts.values()))
     ):
         raise BadReply(
-            "The reply was not JSON with a text in each field; use a server that enforces "
+            "The reply was not JSON with words in each field; use a server that enforces "
             "persona.response_format, or a stronger persona.model."
         )
     return [compact_json({name: texts[name].strip() for name in order.expects}).encode()]
 
 
 def _is_text(value: Any) -> bool:
-    # JSON can hold half a surrogate pair, which no file can.
+    # A weak model fills fields with numbers. And JSON can hold half a surrogate pair; no file can.
     return (
         isinstance(value, str)
-        and re.search(r"\w", value) is not None
+        and re.search(r"[^\W\d_]", value) is not None
         and re.search("[\ud800-\udfff]", value) is None
     )
 
