@@ -20,7 +20,6 @@ class TextFeatures:
 
     table: np.ndarray
     index: np.ndarray
-    slots: list[str]
 
 
 @dataclass(frozen=True)
@@ -135,4 +134,4 @@ def _load_domain(
 
 def _align(vectors: prepared.Vectors, ids: pd.Index) -> TextFeatures:
     index = vectors.index.reindex(ids, fill_value=-1)
-    return TextFeatures(vectors.table, index.to_numpy(np.int64, copy=True), list(index.columns))
+    return TextFeatures(vectors.table, index.to_numpy(np.int64, copy=True))

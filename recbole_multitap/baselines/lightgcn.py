@@ -26,7 +26,8 @@ class LightGCN(lightgcn.LightGCN):
         items = torch.cat([interaction[self.ITEM_ID], interaction[self.NEG_ITEM_ID]])
         user_vectors, item_vectors = self.forward(items)
         scores = (user_vectors.index_select(0, users) * item_vectors.unflatten(0, (2, -1))).sum(-1)
-        initial = (self.user_embedding(users), *self.item_embedding(items).chunk(2))
+        initial_items = self.norm_adj_matrix.pick(self.item_embedding.weight, items)
+        initial = (self.user_embedding(users), *initial_items.chunk(2))
         penalty = self.reg_loss(*initial, require_pow=self.require_pow)
         return self.mf_loss(*scores) + self.reg_weight * penalty
 

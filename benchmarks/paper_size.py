@@ -1,0 +1,81 @@
+"""A synthetic pair at the size of the paper's Elec → Home, with random 3,072-wide personas."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from dataset_prep.prepare import prepared_pair
+from recbole_multitap.config import load_settings
+from recbole_multitap.data import Domain, Pair, Personas, TextFeatures, load_pair
+from recbole_multitap.settings import Settings
+
+USERS = 7_274
+# Items, then training, validation and test rows, from the paper's Table 2.
+SIZES = {"source": (58_461, 141_868, 17_695, 20_958), "target": (59_668, 126_234, 21_123, 24_545)}
+CATEGORIES, WORDS, PERSONA_WIDTH, ITEM_WIDTH = 25, 30_000, 3_072, 512
+CUTOFF, YEAR = 1_546_300_800, 365 * 86_400
+
+
+def long_tail(random: np.random.Generator, count: int, size: int | tuple[int, int]) -> np.ndarray:
+    weights = 1 / np.arange(10, count + 10)
+    return random.choice(count, size, p=weights / weights.sum())
+
+
+def write_domain(folder: Path, name: str, random: np.random.Generator) -> dict[str, str]:
+    n_items, train, valid, test = SIZES[name]
+    # Every user and item occurs, and test - valid users have an odd number of later rows.
+    activity = random.lognormal(0, 0.8, USERS)
+    early = 1 + random.multinomial(train - USERS, activity / activity.sum())
+    later = 2 * (1 + random.multinomial(valid - USERS, activity / activity.sum()))
+    later[: test - valid] += 1
+    users = np.concatenate([np.repeat(np.arange(USERS), counts) for counts in (early, later)])
+    items = long_tail(random, n_items, len(users))
+    anchors = random.permutation(len(users))[:n_items]
+    items[anchors] = np.arange(n_items)
+    order = np.concatenate([anchors, np.setdiff1d(np.arange(len(users)), anchors)])
+    while len(repeats := order[pd.Series((users * n_items + items)[order]).duplicated()]):
+        items[repeats] = long_tail(random, n_items, len(repeats))
+    offsets = random.integers(1, 4 * YEAR, len(users))
+    times = CUTOFF + np.where(np.arange(len(users)) < train, -offsets, offsets)
+    tables = {
+        "interactions": {"user_id": users, "item_id": items, "timestamp": times},
+        "items": {
+            "item_id": np.arange(n_items),
+            "title": [
+                " ".join(f"w{word}" for word in row)
+                for row in long_tail(random, WORDS, (n_items, 12))
+            ],
+            "category": random.integers(CATEGORIES, size=n_items),
+            "price": random.lognormal(3, 1, n_items).round(2),
+        },
+    }
+    for kind, columns in tables.items():
+        pd.DataFrame(columns).to_csv(folder / f"{name}.{kind}.csv", index=False)
+    return {"dataset": name} | {kind: str(folder / f"{name}.{kind}.csv") for kind in tables}
+
+
+def paper_settings(folder: Path, **changes: object) -> Settings:
+    random = np.random.default_rng(0)
+    values = {f"{name}_domain": write_domain(folder, name, random) for name in SIZES}
+    fixed = {"split": {"cutoff": "2019-01-01"}, "data_path": folder / "prepared", "use_gpu": False}
+    return load_settings((), values | fixed | {"show_progress": False} | changes)
+
+
+def paper_pair(settings: Settings, *, personas: bool = False) -> Pair:
+    with prepared_pair(settings, personas=False) as folders:
+        pair = load_pair(*folders, personas=False)
+    if personas:
+        pair = replace(pair, source=with_personas(pair.source), target=with_personas(pair.target))
+    return pair
+
+
+def with_personas(domain: Domain) -> Domain:
+    """Five distinct vectors a user, as an LLM's texts would give."""
+    random = np.random.default_rng(1)
+    table = random.standard_normal((USERS * 5, PERSONA_WIDTH), np.float32)
+    index = np.arange(-5, USERS * 5).clip(min=-1).reshape(-1, 5)
+    categories = domain.items.category.fillna("0").to_numpy(int)[:, None]
+    items = TextFeatures(random.standard_normal((CATEGORIES, ITEM_WIDTH), np.float32), categories)
+    return replace(domain, personas=Personas(pd.DataFrame(), TextFeatures(table, index), items, ""))
