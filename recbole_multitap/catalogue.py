@@ -9,7 +9,10 @@ import yaml
 from pydantic import BaseModel, create_model
 
 from dataset_prep.errors import InputError, suggest
-from recbole_multitap.own_models import OWN_MODELS
+from recbole_multitap.host.cdr.finding import CDR_MODELS, import_path, is_cross_domain
+from recbole_multitap.host.cdr.options import DIGEST, Definition, check_own_phases
+from recbole_multitap.own_models import OWN_MODELS, needs_personas
+from recbole_multitap.settings import TrainingSettings
 
 ALIASES = {"BPRMF": "BPR"}
 # RecBole's general models that need a trainer of their own.
@@ -30,14 +33,20 @@ def _recbole_defaults() -> dict[str, Path]:
 
 
 def model_names() -> list[str]:
+    """The models that run without RecBole-CDR."""
     return sorted({*OWN_MODELS, *_recbole_defaults()} - _UNSUPPORTED)
 
 
 def resolve_model(name: str) -> str:
-    """The model's proper name, in whatever case it was typed."""
-    names = {known: known for known in [*model_names(), *_UNSUPPORTED]} | ALIASES
+    """The model's proper name, in whatever case it was typed, or the import path of a class."""
+    if path := import_path(name):
+        return path
+    names = {known: known for known in [*model_names(), *CDR_MODELS, *_UNSUPPORTED]} | ALIASES
     found = {typed.lower(): proper for typed, proper in names.items()}.get(name.lower())
-    choices = f"The models are {', '.join(model_names())}."
+    choices = (
+        f"The models are {', '.join(model_names())}. RecBole-CDR adds {', '.join(CDR_MODELS)}, "
+        "and your own as module.Class."
+    )
     if found is None:
         raise InputError(f"Unknown model '{name}'.{suggest(name, names)} {choices}")
     if found in _UNSUPPORTED:
@@ -46,13 +55,32 @@ def resolve_model(name: str) -> str:
 
 
 def model_options(model: str) -> type[BaseModel]:
-    """The settings that only this model has. Those from RecBole's files are each typed like its default."""
+    """The settings that only this model has. Those from a host's files are typed like their
+    defaults. A user's class is imported, so `model` must come from the user."""
     if model in OWN_MODELS:
         return OWN_MODELS[model].options
-    path = _recbole_defaults().get(model)
-    defaults = (yaml.safe_load(path.read_bytes()) if path else None) or {}
-    fields: dict[str, Any] = {key: (_type_of(value), None) for key, value in defaults.items()}
+    types: dict[str, Any] = {}
+    if is_cross_domain(model):
+        definition = Definition.of(model, trusted=True)
+        defaults, types = definition.defaults, definition.option_types()
+    else:
+        path = _recbole_defaults().get(model)
+        defaults = (yaml.safe_load(path.read_bytes()) if path else None) or {}
+    types = {key: _type_of(value) for key, value in defaults.items()} | types
+    fields: dict[str, Any] = {key: (kind, None) for key, kind in types.items()}
     return create_model(f"{model}Options", **fields)
+
+
+def checked_options(settings: TrainingSettings, given: dict[str, Any]) -> dict[str, Any]:
+    """The run's `options`, once its phases are known to suit the model."""
+    if needs_personas(settings.model):
+        check_own_phases(settings)
+    if not is_cross_domain(settings.model):
+        return given
+    definition = Definition.of(settings.model)
+    definition.phases(settings)
+    # This code is in a checkout or is the user's, so it can change between runs.
+    return given | {DIGEST: definition.digest}
 
 
 def _type_of(default: Any) -> Any:

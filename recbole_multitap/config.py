@@ -9,7 +9,7 @@ import yaml
 from pydantic import BaseModel, ValidationError
 
 from dataset_prep.errors import InputError, suggest
-from recbole_multitap.catalogue import model_options, resolve_model
+from recbole_multitap.catalogue import checked_options, model_options, resolve_model
 from recbole_multitap.settings import Settings
 
 _PACKAGE = Path(__file__).parent
@@ -35,12 +35,17 @@ class _TextLoader(yaml.SafeLoader):
 
 def load_settings(config_files: ConfigFiles = (), overrides: Mapping[str, Any] = {}) -> Settings:
     """Later files win over earlier ones, then the model's own block, then `overrides`."""
+    return validate(gather(config_files, overrides))
+
+
+def gather(config_files: ConfigFiles, overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """The values that `load_settings` checks."""
     values = _read_files(config_files)
     overridden = merge(values, overrides)
     model = resolve_model(str(overridden.get("model") or Settings.model_fields["model"].default))
     values = merge(merge(values, _model_block(overridden, model)), overrides)
     values.pop("models", None)
-    return _validate(values | {"model": model})
+    return values | {"model": model}
 
 
 def parse_arguments(arguments: Sequence[str]) -> dict[str, Any]:
@@ -125,7 +130,7 @@ def _model_block(values: Mapping[str, Any], model: str) -> Mapping[str, Any]:
     return {resolve_model(name): block for name, block in blocks.items()}.get(model, {})
 
 
-def _validate(values: dict[str, Any]) -> Settings:
+def validate(values: dict[str, Any]) -> Settings:
     if "options" in values:
         raise InputError("Unknown setting 'options'. Give a model's own settings at the top level.")
     own = model_options(values["model"])
@@ -138,7 +143,8 @@ def _validate(values: dict[str, Any]) -> Settings:
         # A misspelt key also leaves the right one missing, and is the better thing to report.
         first = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
         raise InputError(_explain(first, [*setting_names(Settings), *own_keys])) from None
-    return settings.model_copy(update={"options": options.model_dump(exclude_unset=True)})
+    given = options.model_dump(exclude_unset=True)
+    return settings.model_copy(update={"options": checked_options(settings, given)})
 
 
 def setting_names(section: type[BaseModel], prefix: str = "") -> list[str]:

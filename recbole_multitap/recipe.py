@@ -9,6 +9,7 @@ import torch
 from recbole.utils import ModelType
 
 from recbole_multitap.data import Pair
+from recbole_multitap.host.cdr.finding import is_cross_domain, model_class
 from recbole_multitap.host.compat import removed_names
 from recbole_multitap.host.config import recbole_config
 from recbole_multitap.host.dataset import DomainDataset
@@ -79,6 +80,10 @@ class Recipe:
 
 
 def find_recipe(model: str) -> Recipe:
+    if is_cross_domain(model):
+        # RecBole-CDR is optional, so say what is missing before anything imports it.
+        model_class(model)
+        return import_module("recbole_multitap.host.cdr.recipe").cross_domain_recipe(model)
     if model not in OWN_MODELS:
         return Recipe(general_model(model))
     module, _, name = OWN_MODELS[model].recipe.partition(":")
