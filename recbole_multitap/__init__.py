@@ -1,4 +1,7 @@
-"""Multi-TAP for RecBole: `run` trains a model, and `load_run` opens a finished one."""
+"""Multi-TAP for RecBole: `run` trains a model, and `load_run` opens a finished one.
+
+`register` adds Multi-TAP to RecBole-CDR.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -7,12 +10,18 @@ from dataset_prep.errors import InputError
 
 if TYPE_CHECKING:
     from recbole_multitap.api import run
+    from recbole_multitap.host.cdr.registration import register
     from recbole_multitap.runs.finished import Run, load_run
 
-__all__ = ["InputError", "Run", "load_run", "run"]
+__all__ = ["InputError", "Run", "load_run", "register", "run"]
 
 # Imported on first use: torch takes seconds, and `multitap --help` comes through here.
-_HOMES = {"run": "api", "Run": "runs.finished", "load_run": "runs.finished"}
+_HOMES = {
+    "run": "api",
+    "Run": "runs.finished",
+    "load_run": "runs.finished",
+    "register": "host.cdr.registration",
+}
 
 
 def __getattr__(name: str) -> Any:

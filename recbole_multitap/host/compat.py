@@ -17,7 +17,7 @@ _REMOVED = [(np, "float", float), (np, "NINF", -np.inf), (dok_matrix, "_update",
 
 
 def put_back_removed_names() -> list[tuple[Any, str]]:
-    """Put back the names that RecBole and RecBole-CDR still use, and return those that were gone."""
+    """Put back the names that RecBole and RecBole-CDR still use. Return those that were gone."""
     missing = [entry for entry in _REMOVED if entry[1] not in vars(entry[0])]
     for owner, name, value in missing:
         setattr(owner, name, value)

@@ -26,6 +26,7 @@ class Hosted(AbstractRecommender):
         super().__init__()
         self.inner, self.dataset, self.device = inner, dataset, inner.device
         self.half: Half = dataset.target_domain_dataset
+        self.phases_taken = 0
         self._as_built = dict(vars(inner))
         self._caches: set[str] = set()
 
@@ -35,6 +36,7 @@ class Hosted(AbstractRecommender):
 
     def set_phase(self, phase: str) -> None:
         self.half = self.dataset.half(phase)
+        self.phases_taken += 1
         # A model may compute here, and must do the same on resuming.
         with seeded(self.dataset.config["seed"], "phase", phase), removed_names():
             self.eval().inner.set_phase(phase)
