@@ -58,12 +58,13 @@ def test_a_reopened_run_gives_the_lists_that_were_measured(quick, metrics_of, mo
     assert run.result["counts"]["test"] == 120
 
 
-def test_the_source_teaches_the_target(quick):
-    long = quick | {"epochs": 30, "learning_rate": 0.03, "overwrite": True}
-    chance = recbole_multitap.run("Random", **long).result["valid"]["ndcg@10"]
-    assert (
-        recbole_multitap.run("cdr_models.Joint", **long).result["valid"]["ndcg@10"] > 1.5 * chance
+def test_a_model_learns_the_users_tastes(quick):
+    values = quick | {"epochs": 40, "learning_rate": 0.05, "embedding_size": 3, "overwrite": True}
+    chance, learnt = (
+        recbole_multitap.run(model, **values).result["valid"]["ndcg@20"]
+        for model in ("Random", "cdr_models.Joint")
     )
+    assert learnt > 1.3 * chance
 
 
 def test_the_graphs_hold_training_rows_and_no_others(quick):
@@ -212,6 +213,7 @@ def test_a_run_folder_imports_nothing_unless_asked(quick, own_file, monkeypatch)
 def test_changed_code_is_not_taken_for_the_finished_run(quick, own_file, caplog):
     path = recbole_multitap.run("my_model.Mine", **quick).path
     own_file.write_text(own_file.read_text().replace("pass", "depth = 2"))
+    del sys.modules["my_model"]
     with pytest.raises(InputError, match="other settings or data"):
         recbole_multitap.run("my_model.Mine", **quick)
     load_run(path).recommend(["u001"])

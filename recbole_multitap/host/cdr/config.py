@@ -53,7 +53,7 @@ class CheckedConfig(CDRConfig):
         values |= self.recipe.values(settings) | translation.host
         values |= settings.model_dump(include={"show_progress", "use_gpu"})
         config = recbole_config(self.recipe.model_class, values, choose_device(settings))
-        vars(self).update(vars(config), model=settings.model)
+        self.__dict__.update(vars(config), model=settings.model)
         self.dataset = "-".join(domain.dataset for domain in settings.domains)
         self.final_config_dict.update(model=settings.model, dataset=self.dataset)
 

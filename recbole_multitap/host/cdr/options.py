@@ -2,9 +2,10 @@
 
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -46,11 +47,13 @@ class Definition:
     model: str
     files: tuple[Path, ...]
     base: str | None
+    digest: str
 
     @classmethod
     def of(cls, model: str, *, trusted: bool = False) -> Self:
         if model in finding.CDR_MODELS:
-            return cls(model, (finding.model_file(model),), model)
+            source = (finding.model_file(model),)
+            return cls(model, source, model, _digest(model, source))
         lineage = finding.model_class(model, trusted=trusted).__mro__
         own = [kind for kind in lineage if not _is_library(kind)]
         files = [getattr(sys.modules.get(kind.__module__), "__file__", None) for kind in own]
@@ -58,11 +61,7 @@ class Definition:
             raise InputError(f"model: define {model} in a .py file, so that a run can refer to it.")
         published = [kind.__name__ for kind in own if kind.__module__.startswith("recbole_cdr.")]
         paths = tuple(dict.fromkeys(Path(str(file)) for file in files))
-        return cls(model, paths, published[0] if published else None)
-
-    @property
-    def digest(self) -> str:
-        return fingerprint(*map(file_digest, self.files))
+        return cls(model, paths, published[0] if published else None, _digest(lineage[0], paths))
 
     @property
     def defaults(self) -> dict[str, Any]:
@@ -128,6 +127,12 @@ def check_own_phases(settings: TrainingSettings) -> None:
             f"train_epochs: {settings.model} trains in SOURCE and then in TARGET, as in "
             "[SOURCE:50, TARGET:100]."
         )
+
+
+@cache
+def _digest(loaded: Hashable, files: tuple[Path, ...]) -> str:
+    """Taken once for a `loaded` class: an edit to its files does not reach it until a reload."""
+    return fingerprint(*map(file_digest, files))
 
 
 def _parse(train_epochs: Sequence[str]) -> list[tuple[str, int]]:

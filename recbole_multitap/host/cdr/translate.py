@@ -129,7 +129,7 @@ def _translate_domains(result: Translation) -> None:
             block.setdefault("delimiter", separator)
         block["encoding"] = block.get("encoding") or "utf-8"
         if role in atomic:
-            block = _atomic_files(role, block, prepared) | block
+            block = _with_atomic_files(role, block, prepared)
         elif "data_path" in common:
             del block["data_path"]
         values[f"{role}_domain"] = block
@@ -162,7 +162,7 @@ def _rating_floor(intervals: Any) -> float | None:
     return float(found[1])
 
 
-def _atomic_files(role: str, block: dict[str, Any], prepared: Path) -> dict[str, Any]:
+def _with_atomic_files(role: str, block: dict[str, Any], prepared: Path) -> dict[str, Any]:
     name = block.get("dataset")
     if not name:
         raise InputError(f"{role}_domain.dataset is missing. Name the folder of its atomic files.")
@@ -191,7 +191,7 @@ def _atomic_files(role: str, block: dict[str, Any], prepared: Path) -> dict[str,
         zip(("interactions", "valid_interactions", "test_interactions"), rows, strict=False)
     )
     items = folder / f"{name}.item"
-    return files | ({"items": items} if items.is_file() else {})
+    return files | ({"items": items} if items.is_file() else {}) | block
 
 
 def _split(evaluation: dict[str, Any], ignored: list[str]) -> dict[str, Any]:
