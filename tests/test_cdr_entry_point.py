@@ -67,8 +67,13 @@ def steps(model="MultiTAP", files=None, **values):
     return config, get_model(model)(config, loaders[0].dataset), loaders
 
 
+@pytest.fixture(scope="module")
+def cache(tmp_path_factory):
+    return tmp_path_factory.mktemp("cache")
+
+
 @pytest.fixture
-def atomic(quick):
+def atomic(cache):
     """An ordinary config, with its files in `dataset/`, where RecBole-CDR looks by default."""
     for seed, name in enumerate(("books", "games"), 1):
         rows, items = generate_domain(name, seed)
@@ -79,8 +84,8 @@ def atomic(quick):
     path = Path("dataset/books/books.inter")
     path.write_text(path.read_text().replace("user_id:", "reader:"))
     Path("ordinary.yaml").write_text(ORDINARY)
-    Path("saved").mkdir()
-    Path(quick["data_path"]).rename("saved/prepared")
+    Path("saved/prepared").mkdir(parents=True)
+    Path("saved/prepared/_cache").symlink_to(cache)
     return ["ordinary.yaml"]
 
 
@@ -133,12 +138,13 @@ def test_the_stock_phase_loop_trains_the_source_and_then_only_the_target(quick):
     assert trainer.evaluate(test, load_best_model=False) == ours
 
 
-def test_our_trainer_follows_train_epochs(quick, caplog):
+def test_our_trainer_follows_train_epochs_and_reports_the_pair_once(quick, caplog):
     caplog.set_level("INFO", "multitap")
     run_recbole_cdr("MultiTAP", config_dict=quick | {"train_epochs": ["SOURCE:2", "TARGET:1"]})
     source, target = (line for line in caplog.messages if line.startswith(("source", "target")))
     assert " of 2," in source
     assert " of 1," in target
+    assert sum(line.startswith("games: 60 users") for line in caplog.messages) == 1
 
 
 def test_unsaved_runs_leave_no_folder(quick):

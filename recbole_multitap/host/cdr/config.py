@@ -43,6 +43,7 @@ class CheckedConfig(CDRConfig):
         if settings.refit:
             raise InputError("refit leaves no rows to test on here. Use `multitap run` for it.")
         self.ignored = translation.ignored + _unread_arguments(settings)
+        self.said: set[str] = set()
         self.recipe: Any = find_recipe(settings.model)
 
         values = {key: value for key, value in settings.training.items() if value is not None}

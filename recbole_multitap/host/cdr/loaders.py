@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,22 @@ from recbole_multitap.host.cdr.dataset import JointDataset
 log = logging.getLogger("multitap")
 
 
+@contextmanager
+def without_repeats(said: set[str]) -> Iterator[None]:
+    """The entry point opens the pair and then the run does, and one report of it is enough."""
+
+    def is_new(record: logging.LogRecord) -> bool:
+        said.add(record.getMessage())
+        return record.getMessage() not in earlier
+
+    earlier = set(said)
+    log.addFilter(is_new)
+    try:
+        yield
+    finally:
+        log.removeFilter(is_new)
+
+
 def create_dataset(config: CheckedConfig) -> JointDataset:
     """RecBole-CDR's would unpickle any file of the right name in `checkpoint_dir`."""
     if config.ignored:
@@ -26,7 +43,8 @@ def create_dataset(config: CheckedConfig) -> JointDataset:
             "These have no effect here: %s. docs/recbole-cdr.md says what happens instead.",
             ", ".join(config.ignored),
         )
-    return JointDataset(config, prepare_pair(config.settings))
+    with without_repeats(config.said):
+        return JointDataset(config, prepare_pair(config.settings))
 
 
 class TrainingLoader:

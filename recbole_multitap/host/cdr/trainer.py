@@ -15,7 +15,7 @@ from recbole_multitap.host.cdr.adapter import Adapter
 from recbole_multitap.host.cdr.config import CheckedConfig
 from recbole_multitap.host.cdr.dataset import JointDataset
 from recbole_multitap.host.cdr.hosted import Hosted, host
-from recbole_multitap.host.cdr.loaders import HeldOutLoader, TrainingLoader
+from recbole_multitap.host.cdr.loaders import HeldOutLoader, TrainingLoader, without_repeats
 from recbole_multitap.host.models import restore, scorer_of
 from recbole_multitap.pipeline import execute
 from recbole_multitap.runs.contents import Contents
@@ -53,7 +53,7 @@ class RecipeTrainer(CrossDomainTrainer):
                 "over a subclass or a callback_fn. Use CrossDomainTrainer for those."
             )
         changes: dict[str, Any] = {"show_progress": show_progress}
-        with ExitStack() as stack:
+        with ExitStack() as stack, without_repeats(self.config.said):
             if not saved:
                 changes["output_dir"] = Path(stack.enter_context(TemporaryDirectory()))
             folder = execute(self.config.settings.model_copy(update=changes))
