@@ -166,6 +166,16 @@ def test_an_ordinary_config_runs_and_its_files_are_only_read(atomic, caplog):
     assert "load_col, user_inter_num_interval." in notice
 
 
+def test_bare_files_with_no_times_or_items_can_be_split_leave_one_out(atomic):
+    Path("dataset/games/games.item").unlink()
+    rows = generate_domain("games", 2, items=60, early=20)[0]
+    write_atomic(Path("dataset/games/games.inter"), rows[["user_id", "item_id"]])
+    Path("ordinary.yaml").write_text(ORDINARY.replace("RS: [0.8, 0.1, 0.1]", "LS: valid_and_test"))
+    run_recbole_cdr("MultiTAP", atomic)
+    counts = load_run(*Path("runs").iterdir()).result["counts"]
+    assert (counts["train"], counts["valid"], counts["test"]) == (60 * 21, 60, 60)
+
+
 def test_a_user_file_reaches_no_one(atomic):
     Path("dataset/games/games.user").write_text("user_id:token\tage:float\nu001\t30\nghost\t40\n")
     dataset = steps(files=atomic)[2][0].dataset
@@ -224,6 +234,7 @@ def test_a_preset_is_found_by_name():
     [
         ({"eval_args": {"mode": "uni100"}}, "eval_args.mode to full"),
         ({"eval_args": {"split": {"RS": [7, 1, 2]}}}, "equal validation and test shares"),
+        ({"eval_args": {"split": {"LS": "valid_and_test"}}}, "gives RS and LS"),
         ({"source_val_interval": {"rating": "[3,inf)"}}, "both domains"),
         ({"val_interval": {"timestamp": "[3,inf)"}}, "only a lowest rating"),
         ({"item_link_file_path": "links"}, "through users only"),

@@ -198,6 +198,9 @@ def _split(evaluation: dict[str, Any], ignored: list[str]) -> dict[str, Any]:
     method = {"RO": "random", "TO": "per_user"}.get(str(evaluation.pop("order", "RO")))
     shares = evaluation.pop("split", None) or {"RS": [8, 1, 1]}
     ignored += [f"eval_args.{key}" for key in evaluation]
+    if isinstance(shares, Mapping) and len(shares) > 1:
+        # Blocks merge, so a later file's choice stands beside an earlier one's.
+        raise InputError(f"eval_args.split: the config gives {' and '.join(shares)}. Keep one.")
     if method and shares == {"LS": "valid_and_test"}:
         # At least two rows are always held out: one validates and one tests.
         return {"method": method, "holdout": 1e-9}
