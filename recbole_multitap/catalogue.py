@@ -85,7 +85,7 @@ def checked_options(settings: TrainingSettings, given: dict[str, Any]) -> dict[s
 
 def _type_of(default: Any) -> Any:
     if isinstance(default, list):
-        return list[_type_of(default[0])]  # type: ignore[misc]
+        return list[_type_of(default[0] if default else 0)]  # type: ignore[misc]
     if isinstance(default, bool):
         return bool
     try:
