@@ -11,5 +11,4 @@ split: {method: per_user}
 # Small and short, to finish within three minutes on two cores.
 embedding_size: 64
 epochs: 30
-stopping_step: 5
 learning_rate: 0.005

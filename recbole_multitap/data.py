@@ -12,6 +12,10 @@ from scipy import sparse
 from dataset_prep import prepared
 from dataset_prep.folder import DomainFolder
 from dataset_prep.split import count_parts
+from dataset_prep.storage import file_digest, fingerprint
+
+# What a model may read of an item, and so what a run folder keeps.
+ITEM_FACTS = ["title", "category", "brand", "price", "average_rating"]
 
 
 @dataclass(frozen=True)
@@ -20,6 +24,11 @@ class TextFeatures:
 
     table: np.ndarray
     index: np.ndarray
+
+    def rows(self, count: int) -> np.ndarray:
+        """[count, width]: the first text of each id below `count`, or zeros."""
+        index = self.index[:count, 0]
+        return self.table[index] * (index >= 0)[:, None]
 
 
 @dataclass(frozen=True)
@@ -45,6 +54,7 @@ class Domain:
     n_items: int
     rows: pd.DataFrame
     personas: Personas | None = None
+    titles: TextFeatures | None = None
 
     def shared_rows(self, part: str) -> pd.DataFrame:
         return self.rows[(self.rows.part == part) & (self.rows.user < self.n_users)]
@@ -74,6 +84,15 @@ class Domain:
         for part in ("train", "valid"):
             rows = self.shared_rows(part)[["user", "item", "timestamp", "rating"]]
             digest.update(part.encode() + rows.to_numpy(float).tobytes())
+        return digest.hexdigest()
+
+    @cached_property
+    def content_key(self) -> str:
+        """`key`, and all that is known of the catalogue's items."""
+        items = self.items.iloc[: self.n_items][ITEM_FACTS]
+        digest = hashlib.sha256(self.key.encode())
+        digest.update(pd.util.hash_pandas_object(items, index=False).to_numpy().tobytes())
+        digest.update(self.titles.rows(self.n_items).tobytes() if self.titles else b"")
         return digest.hexdigest()
 
 
@@ -127,9 +146,15 @@ def _load_domain(
             prepared.read_personas(folder),
             _align(user_vectors, users),
             _align(item_vectors, item_ids),
-            folder.record("vectors")["key"],
+            _vectors_key(folder),
         )
     return Domain(folder.name, users, items, n_users, n_items, rows, personas)
+
+
+def _vectors_key(folder: DomainFolder) -> str:
+    """By content, so that it holds when the same data is prepared again."""
+    files = (folder.personas, folder.item_vectors, folder.item_index)
+    return fingerprint(folder.record("vectors")["encoder"], *map(file_digest, files))
 
 
 def _align(vectors: prepared.Vectors, ids: pd.Index) -> TextFeatures:

@@ -23,27 +23,38 @@ class Evaluation:
         wanted = domain.matrix([part], hidden=True)
         users = np.arange(domain.n_users) if users is None else users
         self.users = users[np.diff(wanted.indptr)[users] > 0]
-        self._wanted: sparse.csr_array = wanted[self.users]
+        self.wanted: sparse.csr_array = wanted[self.users]
         seen = domain.matrix(PARTS[: PARTS.index(part)], hidden=True)
         self._ranker = Ranker(
             domain.n_items, seen, settings.seed, scores_a_batch=settings.eval_batch_size
         )
 
+    def lists(self, scorer: Scorer, k: int | None = None) -> np.ndarray:
+        """[users, k] items, to the longest of `topk` by default."""
+        k = k or max(self._settings.topk)
+        items, _ = self._ranker.top(scorer, self.users, k)
+        return np.pad(items, ((0, 0), (0, k - items.shape[1])))
+
     def report(self, scorer: Scorer) -> dict[str, float]:
+        return self.report_on(self.lists(scorer))
+
+    def report_on(self, lists: np.ndarray) -> dict[str, float]:
         """Every metric at every list length, to RecBole's four decimal places."""
-        return self._measure(scorer, self._settings.metrics, self._settings.topk, decimals=4)
+        return self._measure(lists, self._settings.metrics, self._settings.topk, decimals=4)
 
     def criterion(self, scorer: Scorer) -> float:
         """The `valid_metric`, unrounded: on sparse data, four places would tie most epochs."""
         name, _, k = self._settings.valid_metric.partition("@")
-        (value,) = self._measure(scorer, [name], [int(k)], decimals=12).values()
+        (value,) = self._measure(self.lists(scorer, int(k)), [name], [int(k)], 12).values()
         return value
 
     def _measure(
-        self, scorer: Scorer, metrics: Sequence[str], topk: Sequence[int], decimals: int
+        self, lists: np.ndarray, metrics: Sequence[str], topk: Sequence[int], decimals: int
     ) -> dict[str, float]:
-        items, _ = self._ranker.top(scorer, self.users, max(topk))
-        items = np.pad(items, ((0, 0), (0, max(topk) - items.shape[1])))
-        hits = self._wanted[np.arange(len(items))[:, None], items].toarray()
-        wanted = np.diff(self._wanted.indptr)
-        return measure(items, hits, wanted, self._domain.popularity, metrics, topk, decimals)
+        hits, wanted = judge(lists, self.wanted)
+        return measure(lists, hits, wanted, self._domain.popularity, metrics, topk, decimals)
+
+
+def judge(lists: np.ndarray, wanted: sparse.csr_array) -> tuple[np.ndarray, np.ndarray]:
+    """Which entries of `lists` [users, k] are `wanted` [users, items], and how many each wants."""
+    return wanted[np.arange(len(lists))[:, None], lists].toarray() > 0, (wanted > 0).sum(1)

@@ -1,5 +1,6 @@
 """The work of one run: prepare, train, test, refit if asked, and save."""
 
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -10,11 +11,12 @@ from recbole_multitap.data import Pair, load_pair
 from recbole_multitap.evaluation import Evaluation
 from recbole_multitap.host.models import snapshot
 from recbole_multitap.outsiders import evaluate_hidden_users, serve_everyone
-from recbole_multitap.own_models import needs_personas
+from recbole_multitap.own_models import traits
 from recbole_multitap.recipe import find_recipe
 from recbole_multitap.runs.contents import write_contents
 from recbole_multitap.runs.folder import RunFolder
 from recbole_multitap.settings import Settings
+from recbole_multitap.titles import with_titles
 from recbole_multitap.training.trainer import Trainer
 
 
@@ -25,8 +27,15 @@ def train_and_save(settings: Settings, folder: RunFolder, key: str) -> None:
     with trainer.timing("prepare"):
         pair = prepare_pair(settings)
     model = recipe.train(pair, settings, trainer)
+    training_seconds = (
+        sum(trainer.seconds.values()) - trainer.seconds["prepare"] + trainer.saved_seconds
+    )
+    # From here on, what was chosen on validation counts as given.
+    settings = settings.with_options(trainer.chosen)
     with trainer.timing("evaluate"):
         serving = serve_everyone(recipe, model, pair)
+        test = Evaluation(pair.target, "test", settings)
+        tested = test.lists(serving)
         result: dict[str, Any] = {
             "model": settings.model,
             "seed": settings.seed,
@@ -35,8 +44,9 @@ def train_and_save(settings: Settings, folder: RunFolder, key: str) -> None:
             "synthetic": pair.synthetic,
             "refit": settings.refit,
             "valid": Evaluation(pair.target, "valid", settings).report(serving),
-            "test": Evaluation(pair.target, "test", settings).report(serving),
+            "test": test.report_on(tested),
             "counts": pair.target.counts,
+            "chosen": trainer.chosen,
             "best_epochs": {name: done.best_epoch for name, done in trainer.outcomes.items()},
         }
         if settings.split.hidden_users:
@@ -54,12 +64,12 @@ def train_and_save(settings: Settings, folder: RunFolder, key: str) -> None:
             model = recipe.train(pair, settings, refitter)
             serving = serve_everyone(recipe, model, pair)
     result["seconds"] = {name: round(seconds, 2) for name, seconds in trainer.seconds.items()}
+    tensors = {"weights": snapshot(model), "tested": {"items": torch.from_numpy(tested)}}
     with folder.staging() as staged:
-        facts = write_contents(
-            staged, pair, serving, snapshot(model), recipe.attention(model, pair)
-        )
+        facts = write_contents(staged, pair, serving, tensors, recipe.profiles(model, pair))
     record = {
         "key": key,
+        "training_seconds": training_seconds,
         **facts,
         "training": settings.training,
         "settings": settings.model_dump(mode="json", exclude=set(settings.training)),
@@ -68,9 +78,13 @@ def train_and_save(settings: Settings, folder: RunFolder, key: str) -> None:
 
 
 def prepare_pair(settings: Settings, *, train_on_all: bool = False) -> Pair:
-    personas = needs_personas(settings.model)
-    with prepared_pair(settings, personas=personas, train_on_all=train_on_all) as folders:
-        return load_pair(*folders, personas=personas)
+    model = traits(settings.model)
+    with prepared_pair(settings, personas=model.personas, train_on_all=train_on_all) as folders:
+        pair = load_pair(*folders, personas=model.personas)
+        titled: dict[str, Any] = {
+            role: with_titles(getattr(pair, role), settings) for role in model.titles
+        }
+        return replace(pair, **titled)
 
 
 def choose_device(settings: Settings) -> torch.device:

@@ -1,7 +1,8 @@
 """Target vectors for users whom the model was not trained on, and how well they do.
 
 The shared users have both a trained target vector and whatever evidence an outsider has. A ridge
-regression from that evidence to the vector, fitted on them, carries over to the outsiders.
+regression from that evidence to the vector, fitted on them, carries over to the outsiders. A model
+that scores from rows (`score_anyone`) needs none of this.
 """
 
 from dataclasses import replace
@@ -10,14 +11,15 @@ from typing import Any
 import numpy as np
 import torch
 from sklearn.linear_model import RidgeCV
-from sklearn.preprocessing import StandardScaler, normalize
+from sklearn.preprocessing import StandardScaler
 
 from recbole_multitap.data import Domain, Pair
 from recbole_multitap.evaluation import Evaluation
+from recbole_multitap.history import history_means, training_rows
 from recbole_multitap.host.models import scorer_of
 from recbole_multitap.ranking import VectorScorer
 from recbole_multitap.recipe import Recipe
-from recbole_multitap.serving import POPULAR, SOURCE_PERSONAS, TARGET_HISTORY, TRAINED, Serving
+from recbole_multitap.serving import POPULAR, SOURCE_ONLY, TARGET_ONLY, TRAINED, Serving
 from recbole_multitap.settings import TrainingSettings
 
 _PENALTIES = np.logspace(0, 5, 11)
@@ -27,30 +29,32 @@ def serve_everyone(recipe: Recipe, model: Any, pair: Pair) -> Serving:
     target = pair.target
     basis = np.full(len(target.users), POPULAR, object)
     basis[1 : target.n_users] = TRAINED
+    # Target rows come first: they are the nearer evidence.
+    outsiders = {TARGET_ONLY: np.isin(np.arange(len(basis)), training_rows(target).user)}
+    outsiders[TARGET_ONLY] &= basis == POPULAR
+    in_source = np.diff(pair.source.matrix(["train"]).indptr) > 0
+    outsiders[SOURCE_ONLY] = in_source & (basis == POPULAR) & ~outsiders[TARGET_ONLY]
+
     scorer = scorer_of(model)
     if isinstance(scorer, VectorScorer):
         items = scorer.items.cpu()
         users = np.zeros((len(basis), items.shape[1]), np.float32)
         users[: target.n_users] = scorer.users.cpu().numpy()
-        if recipe.personal:
-            # Target history comes first: it is the nearer evidence.
-            for name, domain, features in (
-                (TARGET_HISTORY, target, history_means(target, items.numpy())),
-                (SOURCE_PERSONAS, pair.source, recipe.source_features(model, pair)),
-            ):
-                seen = domain.matrix(["train"])
-                seen = seen[:, : domain.n_items] if domain is target else seen
-                served = (basis == POPULAR) & (np.diff(seen.indptr) > 0)
-                if features is not None and served.any() and target.n_users > 2:
-                    users[served] = _regress(features, users, basis == TRAINED, served)
-                    basis[served] = name
+        evidence = {
+            TARGET_ONLY: history_means(target, items.numpy()) if recipe.personal else None,
+            SOURCE_ONLY: recipe.source_features(model, pair),
+        }
+        for name, features in evidence.items():
+            if features is not None and outsiders[name].any() and target.n_users > 2:
+                users[outsiders[name]] = _regress(
+                    features, users, basis == TRAINED, outsiders[name]
+                )
+                basis[outsiders[name]] = name
         scorer = VectorScorer(torch.from_numpy(users), items)
+    elif hasattr(model, "score_anyone"):
+        basis[outsiders[TARGET_ONLY]] = TARGET_ONLY
+        basis[outsiders[SOURCE_ONLY] & model.reads_source] = SOURCE_ONLY
     return Serving(scorer, basis, target.popularity)
-
-
-def history_means(domain: Domain, item_vectors: np.ndarray) -> np.ndarray:
-    """[all users, d]: the mean vector of each user's training items in the catalogue."""
-    return normalize(domain.matrix(["train"])[:, : domain.n_items], "l1") @ item_vectors
 
 
 def _regress(

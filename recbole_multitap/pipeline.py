@@ -2,22 +2,27 @@
 
 from pathlib import Path
 
+from dataset_prep.encoders.cached import TextVectors
+from dataset_prep.llm.budget import spending
 from dataset_prep.persona_stage import persona_key
 from dataset_prep.split_stage import split_key
 from dataset_prep.storage import fingerprint, locked
-from recbole_multitap.own_models import needs_personas
+from recbole_multitap.own_models import traits
 from recbole_multitap.runs.folder import RunFolder
 from recbole_multitap.settings import Settings
 
 
-def execute(settings: Settings) -> Path:
-    """Finish the run that `settings` describe, from wherever it stands, and return its folder."""
+def execute(settings: Settings, runs_path: Path = Path("runs")) -> Path:
+    """Finish the run that `settings` describe, from wherever it stands, and return its folder.
+    Without an `output_dir`, that lies in `runs_path`."""
     source, target = settings.source_domain.dataset, settings.target_domain.dataset
-    personas = persona_key(settings) if needs_personas(settings.model) else None
-    key = fingerprint(source, target, split_key(settings), personas, settings.training)
-    default = Path("runs", f"{source}-{target}-{settings.model}-{key[:8]}")
+    model = traits(settings.model)
+    personas = persona_key(settings) if model.personas else None
+    titles = TextVectors.of(settings).identity if model.titles else None
+    key = fingerprint(source, target, split_key(settings), personas, titles, settings.training)
+    default = runs_path / f"{source}-{target}-{settings.model.replace(':', '.')}-{key[:8]}"
     folder = RunFolder(settings.output_dir or default)
-    with locked(folder.path / ".lock"):
+    with locked(folder.path / ".lock"), spending(settings.budget):
         if settings.overwrite or not folder.holds(key):
             # Only now, since RecBole takes seconds to import.
             from recbole_multitap.experiment import train_and_save

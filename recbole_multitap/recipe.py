@@ -5,6 +5,7 @@ from importlib import import_module
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from recbole.utils import ModelType
 
@@ -74,8 +75,8 @@ class Recipe:
         """[all users, features] from the source alone, if the model can serve users by them."""
         return None
 
-    def attention(self, model: Any, pair: Pair) -> dict[str, torch.Tensor]:
-        """Eq. 10's weights [all users, criteria] in the source and the target, if it has any."""
+    def profiles(self, model: Any, pair: Pair) -> dict[str, pd.DataFrame]:
+        """For `explain`, by domain: each user's writer, levels, personas and attention."""
         return {}
 
 

@@ -9,12 +9,7 @@ from torch import Tensor
 from recbole_multitap.ranking import Scorer
 
 # What a user's list rests on.
-TRAINED, TARGET_HISTORY, SOURCE_PERSONAS, POPULAR = BASES = (
-    "trained",
-    "target_history",
-    "source_personas",
-    "popular",
-)
+TRAINED, TARGET_ONLY, SOURCE_ONLY, POPULAR = "trained", "target_only", "source_only", "popular"
 
 
 @dataclass(frozen=True)
@@ -30,5 +25,6 @@ class Serving:
         if popular.all():
             return torch.tensor(self.popularity).repeat(len(users), 1)
         scores = self.model(users.masked_fill(popular, 1))
-        scores[popular] = torch.tensor(self.popularity, device=scores.device)
+        if popular.any():
+            scores[popular] = torch.tensor(self.popularity, device=scores.device)
         return scores

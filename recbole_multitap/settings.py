@@ -1,7 +1,7 @@
 """The settings of a run. They keep RecBole's names where it has one."""
 
 import re
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     BeforeValidator,
@@ -55,10 +55,10 @@ class TrainingSettings(Section):
     refit: bool = False
 
     epochs: PositiveInt = 100
-    stopping_step: PositiveInt = 10
+    stopping_step: PositiveInt = 5
     train_batch_size: PositiveInt = 1024
     train_neg_sample_args: NegativeSampling = NegativeSampling()
-    learning_rate: PositiveFloat = 1e-3
+    learning_rate: PositiveFloat = 2e-3
     weight_decay: NonNegativeFloat = 0.0
     embedding_size: PositiveInt = 128
     # Unset, these take each model's own default.
@@ -80,6 +80,9 @@ class TrainingSettings(Section):
 
     # Filled from the top-level keys that only the chosen model has, such as `hidden_size_list`.
     options: dict[str, Any] = {}
+
+    def with_options(self, options: dict[str, Any]) -> Self:
+        return self.model_copy(update={"options": self.options | options})
 
     def phase_epochs(self, phase: str) -> int:
         """The most epochs that MultiTAP's SOURCE or TARGET phase takes."""

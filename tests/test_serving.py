@@ -47,9 +47,7 @@ def command(name, run, *arguments):
     return CliRunner().invoke(main, [name, str(run.path), *map(str, arguments)])
 
 
-@pytest.mark.parametrize(
-    ("domain", "basis"), [("books", "source_personas"), ("games", "target_history")]
-)
+@pytest.mark.parametrize(("domain", "basis"), [("books", "source_only"), ("games", "target_only")])
 def test_users_of_one_domain_get_lists_in_their_planted_taste(run, domain, basis):
     lists = run.recommend([f"{domain}u{user:03}" for user in range(30)], 3)
     assert lists.attrs["served"] == {basis: 30}
@@ -65,7 +63,7 @@ def test_hidden_users_beat_popularity_and_their_rows_reach_no_model(pair_in, tmp
     assert report["model"]["ndcg@10"] > 1.5 * report["popularity"]["ndcg@10"]
 
     rows, items = generate_domain("games", 2)
-    hidden = run.users.index[run.users.basis == "source_personas"]
+    hidden = run.users.index[run.users.basis == "source_only"]
     theirs = rows.user_id.isin(hidden) & (rows.timestamp < CUTOFF_SECONDS)
     rows.loc[theirs, ["item_id", "rating"]] = ["g000", 1]
     other = recbole_multitap.run(**merge(pair_in(tmp_path / "b", games=(rows, items)), changes))

@@ -17,10 +17,12 @@ UserLevels = dict[str, Any]
 
 
 def describe_items(
-    items: pd.DataFrame, rows: pd.DataFrame, domain: str, statistics: str
+    items: pd.DataFrame, rows: pd.DataFrame, domain: str, statistics: str, *, unseen: bool = False
 ) -> pd.DataFrame:
-    """The items of the training `rows`, with each item criterion's value and bin (Eq. 1)."""
-    items = items[items.index.isin(rows.item_id)]
+    """The items of the training `rows`, with each item criterion's value and bin (Eq. 1).
+    `unseen` adds the other items, placed by the same thresholds."""
+    items = items.assign(is_seen=items.index.isin(rows.item_id))
+    items = items if unseen else items[items.is_seen]
     if statistics == "catalogue":
         for column in ("average_rating", "rating_number"):
             if items[column].isna().all():
@@ -33,10 +35,13 @@ def describe_items(
         has_ratings = items.train_rating.notna().any()
         quality = items.train_rating if has_ratings else items.average_rating
         popularity = items.train_count
-    category = items.category if items.category.notna().any() else domain
+    category = items.category if items.category[items.is_seen].notna().any() else domain
     items = items.assign(quality=quality, popularity=popularity, category=category)
     return items.assign(
-        **{f"{name}_bin": tertile_levels(items[name], items.category) for name in ITEM_CRITERIA}
+        **{
+            f"{name}_bin": tertile_levels(items[name], items.category, items.is_seen)
+            for name in ITEM_CRITERIA
+        }
     )
 
 
@@ -57,6 +62,12 @@ def category_levels(rows: pd.DataFrame, items: pd.DataFrame) -> pd.DataFrame:
     )
 
 
+def diversity_levels(by_category: pd.DataFrame) -> pd.Series:
+    """Eq. 4-5 by user, from the result of `category_levels`."""
+    breadth = by_category.groupby("user_id").shared.agg(["size", "first"])
+    return tertile_levels(breadth["size"], reference=breadth["first"])
+
+
 def build_database(rows: pd.DataFrame, items: pd.DataFrame) -> dict[str, UserLevels]:
     """Eq. 8 for every user of `rows`. A criterion with no evidence is left out of the entry."""
     levels = category_levels(rows, items)
@@ -67,8 +78,7 @@ def build_database(rows: pd.DataFrame, items: pd.DataFrame) -> dict[str, UserLev
         known = levels[["user_id", "category", name]].dropna()
         for user, category, level in zip(*(known[c].tolist() for c in known), strict=True):
             database[user][name][category] = LEVEL_NAMES[level]
-    breadth = levels.groupby("user_id").shared.agg(["size", "first"])  # Eq. 4
-    for user, level in tertile_levels(breadth["size"], reference=breadth["first"]).items():
+    for user, level in diversity_levels(levels).items():
         database[user]["diversity"] = LEVEL_NAMES[level]
     return {user: dict(entry) for user, entry in database.items()}
 

@@ -2,36 +2,44 @@
 
 from typing import Any
 
+import numpy as np
 import torch
-from recbole.model.abstract_recommender import GeneralRecommender
-from recbole.utils import InputType, ModelType
 from torch import Tensor
 
-from recbole_multitap.recipe import Recipe
+from recbole_multitap.baselines.tuned import Solved, TunedRecipe
+from recbole_multitap.history import History
 
 
-class Pop(GeneralRecommender):
+class Pop(Solved):
     """Training rows an item. RecBole's counts an item once a batch, and counts negatives too."""
 
-    input_type = InputType.POINTWISE
-    type = ModelType.TRADITIONAL
-    item_scores: Tensor
+    def item_scores(self) -> np.ndarray:
+        return self.target.popularity
+
+    def vectors(self) -> tuple[Tensor, Tensor]:
+        return torch.ones(self.n_users, 1), torch.tensor(self.item_scores())[:, None]
+
+
+class RecentPop(Pop):
+    """Popularity in which a row counts half after `half_life`."""
 
     def __init__(self, config: Any, dataset: Any) -> None:
         super().__init__(config, dataset)
-        self.register_buffer("item_scores", torch.tensor(dataset.domain.popularity))
+        self.half_life = config["half_life"]
 
-    def vectors(self) -> tuple[Tensor, Tensor]:
-        return self.item_scores.new_ones(self.n_users, 1), self.item_scores[:, None]
+    def item_scores(self) -> np.ndarray:
+        return History.of(self.target, self.target).trend(self.half_life)
 
 
 class Random(Pop):
     """Every item ties, so the ranker's lots decide. RecBole's gives a whole batch one list."""
 
-    def __init__(self, config: Any, dataset: Any) -> None:
-        super().__init__(config, dataset)
-        self.item_scores.zero_()
+    def item_scores(self) -> np.ndarray:
+        return np.zeros(self.n_items, np.float32)
 
 
-POP = Recipe(Pop, personal=False)
-RANDOM = Recipe(Random, personal=False)
+POP = TunedRecipe(Pop, personal=False)
+RECENT_POP = TunedRecipe(
+    RecentPop, personal=False, grid={"half_life": [2.0**n for n in range(-7, 3)]}
+)
+RANDOM = TunedRecipe(Random, personal=False)

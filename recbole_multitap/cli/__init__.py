@@ -2,6 +2,7 @@
 
 import click
 
+from recbole_multitap.cli.compare import compare
 from recbole_multitap.cli.explain import explain
 from recbole_multitap.cli.prepare import prepare
 from recbole_multitap.cli.recommend import recommend
@@ -10,7 +11,7 @@ from recbole_multitap.cli.synth import synth
 
 
 @click.group(
-    commands=[run, prepare, recommend, explain, synth],
+    commands=[run, prepare, recommend, explain, compare, synth],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="recbole-multitap")

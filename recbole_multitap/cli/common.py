@@ -9,7 +9,6 @@ import click
 
 from dataset_prep.errors import InputError
 from recbole_multitap.config import load_settings, parse_arguments
-from recbole_multitap.settings import Settings
 
 
 class Command(click.Command):
@@ -34,6 +33,17 @@ class Command(click.Command):
 def settings_command(function: Callable[..., None]) -> click.Command:
     """Make a command of `function(settings, ...)` that takes any setting as `--key=value`."""
 
+    @overrides_command
+    @wraps(function)
+    def command(config_files: tuple[str, ...], overrides: dict[str, Any], **options: Any) -> None:
+        function(load_settings(config_files, overrides), **options)
+
+    return command
+
+
+def overrides_command(function: Callable[..., None]) -> click.Command:
+    """The same for `function(config_files, overrides, ...)`, which loads the settings itself."""
+
     @click.command(
         cls=Command,
         context_settings={"ignore_unknown_options": True},
@@ -49,7 +59,6 @@ def settings_command(function: Callable[..., None]) -> click.Command:
     @click.argument("arguments", nargs=-1, type=click.UNPROCESSED, metavar="[--KEY=VALUE]...")
     @wraps(function)
     def command(config_files: tuple[str, ...], arguments: tuple[str, ...], **options: Any) -> None:
-        settings: Settings = load_settings(config_files, parse_arguments(arguments))
-        function(settings, **options)
+        function(config_files, parse_arguments(arguments), **options)
 
     return command

@@ -12,8 +12,8 @@ from recbole_multitap.cli.common import Command
 
 _BASES = {
     "trained": "the model was trained on this user",
-    "target_history": "estimated from their target items; the model was not trained on them",
-    "source_personas": "estimated from their source personas and items",
+    "target_only": "estimated from their target items; the model was not trained on them",
+    "source_only": "estimated from their source personas and items",
     "popular": "the most popular items, as the model has nothing on this user to go by",
 }
 
@@ -64,8 +64,9 @@ def _profile_lines(profile: dict[str, Any]) -> Iterator[str]:
         yield f"    {criterion:<12} {levels}"
     yield f"  Attention and personas (writer: {profile['writer']}):"
     for criterion, text in profile["personas"].items():
-        weight = profile["attention"][criterion]
-        yield f"    {criterion:<12} {weight:4.0%}  {text or '(no evidence, so masked)'}"
+        weight = profile["attention"].get(criterion)
+        share = "" if weight is None else f"{weight:.0%}"
+        yield f"    {criterion:<12} {share:>4}  {text or '(no evidence, so masked)'}"
 
 
 def _name(item: dict[str, Any]) -> str:

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from recbole.evaluator import Evaluator
 from recbole.evaluator.collector import DataStruct
-from recbole.evaluator.register import smaller_metrics
+from recbole.evaluator.register import metrics_dict, smaller_metrics
 
 from recbole_multitap.host.compat import removed_names
 
@@ -41,6 +41,19 @@ def measure(
     }
     with removed_names():
         return {name: float(value) for name, value in Evaluator(config).evaluate(lists).items()}
+
+
+def measure_each_user(
+    hits: np.ndarray, wanted: np.ndarray, metrics: Sequence[str]
+) -> dict[str, np.ndarray]:
+    """[users] for each metric, over the whole length of `hits` [users, k]."""
+    config = {"topk": [hits.shape[1]], "metric_decimal_place": 0}
+    values = {}
+    with removed_names():
+        for name in metrics:
+            arguments = (hits,) if name in ("hit", "mrr", "precision") else (hits, wanted)
+            values[name] = metrics_dict[name](config).metric_info(*arguments)[:, -1].astype(float)
+    return values
 
 
 def smaller_is_better(metric: str) -> bool:

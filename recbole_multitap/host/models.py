@@ -62,6 +62,9 @@ def scorer_of(model: Any) -> Scorer:
         with torch.no_grad(), removed_names():
             return VectorScorer(*model.vectors())
 
+    if hasattr(model, "score_anyone"):
+        return model.score_anyone
+
     ranks_all = type(model).full_sort_predict is not AbstractRecommender.full_sort_predict
 
     def score(users: Tensor) -> Tensor:

@@ -6,10 +6,15 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+_WEIGHTS_A_BLOCK = 2**21
+
 
 def doppelgangers(target: Tensor, source: Tensor) -> Tensor:
     """Eq. 12: each target persona [users, d] attends over all source personas [sources, d]."""
-    return (target / math.sqrt(target.shape[1]) @ source.T).softmax(1) @ source
+    queries = target / math.sqrt(target.shape[1])
+    # In blocks, since the allocator keeps small buffers but maps each large one afresh.
+    blocks = queries.split(max(1, _WEIGHTS_A_BLOCK // len(source)))
+    return torch.cat([(block @ source.T).softmax(1) @ source for block in blocks])
 
 
 def transfer_loss(target: Tensor, doubles: Tensor, temperature: float) -> Tensor:

@@ -4,10 +4,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 
 from recbole_multitap.baselines import lightgcn
 from recbole_multitap.data import Domain, Pair
+from recbole_multitap.history import history_means
 from recbole_multitap.host.dataset import PairDataset
 from recbole_multitap.model.multitap import MultiTAP, in_blocks
 from recbole_multitap.model.network import DomainNetwork
@@ -50,17 +52,22 @@ class MultiTAPRecipe(Recipe):
         return model
 
     def source_features(self, model: MultiTAP, pair: Pair) -> np.ndarray:
-        """h_u in the source, for every user."""
+        """h_u in the source, and the mean id vector of the user's items there."""
         model.eval()
-        users = len(pair.source.users)
-        return in_blocks(model.source.persona_encoder, users, model.device).cpu().numpy()
+        personas = in_blocks(model.source.persona_encoder, len(pair.source.users), model.device)
+        items = history_means(pair.source, model.source.item_ids.cpu().numpy())
+        return np.hstack([personas.cpu().numpy(), items])
 
-    def attention(self, model: MultiTAP, pair: Pair) -> dict[str, torch.Tensor]:
-        def of(network: DomainNetwork) -> torch.Tensor:
-            attend = network.persona_encoder.attend
-            return in_blocks(lambda ids: attend(ids)[0], len(pair.target.users), model.device)
+    def profiles(self, model: MultiTAP, pair: Pair) -> dict[str, pd.DataFrame]:
+        def of(network: DomainNetwork, domain: Domain) -> pd.DataFrame:
+            assert domain.personas is not None
+            attend, texts = network.persona_encoder.attend, domain.personas.texts
+            weights = in_blocks(lambda users: attend(users)[0], len(domain.users), model.device)
+            rows = weights.cpu().numpy()[domain.users.get_indexer(texts.index)].tolist()
+            criteria = list(texts.personas.iloc[0])
+            return texts.assign(attention=[dict(zip(criteria, row, strict=True)) for row in rows])
 
-        return {"source": of(model.source), "target": of(model.target)}
+        return {"source": of(model.source, pair.source), "target": of(model.target, pair.target)}
 
 
 def pretrain(

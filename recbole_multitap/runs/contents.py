@@ -9,43 +9,43 @@ import torch
 from safetensors.torch import load, save
 
 from dataset_prep.storage import replacing
-from recbole_multitap.data import Domain, Pair
+from recbole_multitap.data import ITEM_FACTS, Domain, Pair, TextFeatures
 from recbole_multitap.ranking import VectorScorer
 from recbole_multitap.serving import Serving
+
+_PROFILE = ["writer", "levels", "personas", "attention"]
 
 
 def write_contents(
     folder: Path,
     pair: Pair,
     serving: Serving,
-    weights: dict[str, torch.Tensor],
-    attention: dict[str, torch.Tensor],
+    tensors: dict[str, dict[str, torch.Tensor]],
+    profiles: dict[str, pd.DataFrame],
 ) -> dict[str, Any]:
     """Write the files, and return what `Contents` needs to know beside them."""
     tables = {"users": pd.DataFrame({"user_id": pair.target.users, "basis": serving.basis})}
+    tensor_files = dict(tensors)
     facts: dict[str, Any] = {"has_vectors": isinstance(serving.model, VectorScorer)}
     for role, domain in (("source", pair.source), ("target", pair.target)):
         facts[role] = {"name": domain.name, "n_users": domain.n_users, "n_items": domain.n_items}
-        tables[f"{role}_items"] = domain.items[["title", "category"]].reset_index()
+        tables[f"{role}_items"] = domain.items[ITEM_FACTS].reset_index()
         tables[f"{role}_rows"] = domain.rows
-        if domain.personas and role in attention:
-            texts = domain.personas.texts
-            weights_of = attention[role].cpu()[domain.users.get_indexer(texts.index)]
-            tables[f"{role}_personas"] = texts.assign(
-                levels=texts.levels.map(json.dumps),
-                personas=texts.personas.map(json.dumps),
-                attention=weights_of.tolist(),
-            ).reset_index()
+        if role in profiles:
+            texts = profiles[role].reindex(columns=_PROFILE).rename_axis("user_id")
+            tables[f"{role}_personas"] = texts.map(json.dumps, na_action="ignore").reset_index()
+        if domain.titles and not facts["has_vectors"]:
+            arrays = vars(domain.titles).items()
+            tensor_files[f"{role}_titles"] = {name: torch.tensor(array) for name, array in arrays}
     for name, table in tables.items():
         with replacing(folder / f"{name}.parquet") as partial:
             table.to_parquet(partial, index=False)
-    tensor_files = {"weights": weights}
     if isinstance(serving.model, VectorScorer):
         vectors = {"users": serving.model.users, "items": serving.model.items}
         tensor_files["vectors"] = {name: tensor.contiguous() for name, tensor in vectors.items()}
-    for name, tensors in tensor_files.items():
+    for name, members in tensor_files.items():
         with replacing(folder / f"{name}.safetensors") as partial:
-            partial.write_bytes(save(tensors))
+            partial.write_bytes(save(members))
     return facts
 
 
@@ -55,7 +55,13 @@ class Contents:
         self.users = pd.read_parquet(folder / "users.parquet").set_index("user_id")
 
     def domain(self, role: str) -> Domain:
+        titles = None
+        if f"{role}_titles.safetensors" in self._record["files"]:
+            titles = TextFeatures(
+                **{name: t.numpy() for name, t in self.tensors(f"{role}_titles").items()}
+            )
         return Domain(
+            titles=titles,
             users=self.users.index,
             items=pd.read_parquet(self._folder / f"{role}_items.parquet").set_index("item_id"),
             rows=pd.read_parquet(self._folder / f"{role}_rows.parquet"),
@@ -73,11 +79,4 @@ class Contents:
         found = pd.read_parquet(self._folder / name, filters=[("user_id", "==", user)])
         if found.empty:
             return None
-        row = found.iloc[0]
-        personas = json.loads(row.personas)
-        return {
-            "writer": row.writer,
-            "levels": json.loads(row.levels),
-            "personas": personas,
-            "attention": dict(zip(personas, row.attention.tolist(), strict=True)),
-        }
+        return {"attention": {}} | found[_PROFILE].iloc[0].dropna().map(json.loads).to_dict()

@@ -76,7 +76,11 @@ class Run:
         for role, domain in (("source", self._source), ("target", self._target)):
             rows = domain.rows[domain.rows.user == number]
             rows = rows.sort_values("timestamp", kind="stable").tail(k).iloc[::-1]
-            recent = domain.items.iloc[rows.item].reset_index().assign(part=rows.part.to_numpy())
+            recent = (
+                domain.items.iloc[rows.item][["title", "category"]]
+                .reset_index()
+                .assign(part=rows.part.to_numpy())
+            )
             explanation[role] = {
                 "domain": domain.name,
                 **(self._contents.profile(role, user) or {}),

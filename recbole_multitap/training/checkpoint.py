@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Self
 
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
+from safetensors.torch import save
 from torch import Tensor
 
 from dataset_prep.storage import check_format, replacing
@@ -42,7 +42,7 @@ class Checkpoint:
         }
         facts = {"format_version": FORMAT_VERSION, "progress": asdict(self.progress)}
         with replacing(path) as partial:
-            save_file(tensors, partial, {"multitap": json.dumps(facts)})
+            partial.write_bytes(save(tensors, {"multitap": json.dumps(facts)}))
 
     @classmethod
     def load(cls, path: Path) -> Self | None:

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 from tqdm.auto import tqdm
 
 from dataset_prep.errors import InputError
@@ -42,7 +42,9 @@ class Stage:
     """`model` gives the loss and scores, and `trained` is the part of it that changes. `inputs` are
     all that the outcome depends on beyond the domain's rows and the loop's settings. `stream`
     keeps the random draws of a model's stages apart. `batches` replace the domain's usual ones.
-    A stage that is not `validated` runs all its epochs and keeps the last."""
+    A stage that is not `validated` runs all its epochs and keeps the last. `criterion` names and
+    computes a score to raise, in place of `valid_metric`. The learning rate is multiplied by
+    `decay` after each epoch."""
 
     name: str
     model: Any
@@ -54,26 +56,52 @@ class Stage:
     reusable: bool = False
     batches: Callable[[np.random.Generator, torch.device], Iterable[Any]] | None = None
     validated: bool = True
+    criterion: tuple[str, Callable[[], float]] | None = None
+    decay: float = 1.0
+
+    @property
+    def criterion_name(self) -> str:
+        return self.criterion[0] if self.criterion else self.settings.valid_metric
 
 
 @dataclass
 class Trainer:
     """Unfinished stages lie in `checkpoints`, and reusable finished ones in `shared`.
-    With `fixed_epochs`, by stage, it refits: nothing is validated."""
+    With `fixed_epochs`, by stage, it refits: nothing is validated. A recipe leaves in `chosen`
+    the model's own settings that it chose from the data."""
 
     device: torch.device
     checkpoints: Path
     shared: Path
     show_progress: bool = False
     fixed_epochs: Mapping[str, int] | None = None
+    chosen: dict[str, Any] = field(default_factory=dict)
     outcomes: dict[str, Progress] = field(default_factory=dict)
     seconds: dict[str, float] = field(default_factory=lambda: defaultdict(float))
+    # What the stages that were reused had taken to make.
+    saved_seconds: float = 0.0
 
     @contextmanager
     def timing(self, name: str) -> Iterator[None]:
         start = time.perf_counter()
         yield
         self.seconds[name] += time.perf_counter() - start
+
+    def reuse(
+        self, name: str, inputs: Sequence[Any], compute: Callable[[], dict[str, Tensor]]
+    ) -> dict[str, Tensor]:
+        """What `compute` gives, computed once for a run and the others with the same `inputs`."""
+        path = self.shared / f"{fingerprint(REVISION, name, inputs)}.safetensors"
+        with self.timing(name):
+            stored = Checkpoint.load(path)
+            if stored is None:
+                start = time.perf_counter()
+                stored = Checkpoint(best={key: t.contiguous() for key, t in compute().items()})
+                stored.progress.seconds = time.perf_counter() - start
+                _store(stored, path)
+            else:
+                self.saved_seconds += stored.progress.seconds
+        return stored.best
 
     def fit(self, stage: Stage) -> str:
         """Leave the stage's best weights in its model, and return the stage's key."""
@@ -88,8 +116,11 @@ class Trainer:
             reused = outcome is not None
             if outcome is None:
                 outcome = self._train(stage, unfinished, fixed)
-                with locked(finished.parent / ".lock"):
-                    outcome.save(finished)
+                _store(outcome, finished)
+            elif stage.reusable:
+                self.saved_seconds += outcome.progress.seconds
+            else:
+                self.seconds[stage.name] += outcome.progress.seconds
             unfinished.unlink(missing_ok=True)
             restore(stage.trained, outcome.best)
         self.outcomes[stage.name] = outcome.progress
@@ -107,8 +138,8 @@ class Trainer:
             restore(stage.trained, state.latest)
             optimizer.load_state_dict(optimizer.state_dict() | {"state": state.optimizer})
         batches = stage.batches or Batches(stage.model, stage.domain, settings).epoch
-        validation = None if fixed else Evaluation(stage.domain, "valid", settings)
-        sign = -1 if smaller_is_better(settings.valid_metric) else 1
+        criterion = None if fixed else _criterion(stage)
+        sign = -1 if smaller_is_better(stage.criterion_name) else 1
         epochs = fixed or settings.epochs
         hide = None if self.show_progress else True
         with tqdm(
@@ -124,6 +155,9 @@ class Trainer:
                 and progress.epoch - progress.best_epoch < settings.stopping_step
             ):
                 start = time.perf_counter()
+                optimizer.param_groups[0]["lr"] = (
+                    settings.learning_rate * stage.decay**progress.epoch
+                )
                 progress.epoch += 1
                 with seeded(settings.seed, stage.stream, progress.epoch) as random:
                     loss = train_epoch(stage.model, optimizer, batches(random, self.device))
@@ -132,7 +166,7 @@ class Trainer:
                             f"The loss of stage '{stage.name}' became {loss} in epoch "
                             f"{progress.epoch}. Lower learning_rate."
                         )
-                    score = validation.criterion(scorer_of(stage.model)) if validation else None
+                    score = criterion() if criterion else None
                 state.latest = snapshot(stage.trained)
                 if (
                     score is None
@@ -144,9 +178,21 @@ class Trainer:
                 state.optimizer = optimizer.state_dict()["state"]
                 progress.seconds += time.perf_counter() - start
                 state.save(path)
-                bar.set_postfix({"loss": loss, settings.valid_metric: score}, refresh=False)
+                bar.set_postfix({"loss": loss, stage.criterion_name: score}, refresh=False)
                 bar.update()
         return Checkpoint(progress, state.best)
+
+
+def _store(checkpoint: Checkpoint, path: Path) -> None:
+    with locked(path.parent / ".lock"):
+        checkpoint.save(path)
+
+
+def _criterion(stage: Stage) -> Callable[[], float]:
+    if stage.criterion:
+        return stage.criterion[1]
+    validation = Evaluation(stage.domain, "valid", stage.settings)
+    return lambda: validation.criterion(scorer_of(stage.model))
 
 
 def make_optimizer(module: nn.Module, settings: TrainingSettings) -> torch.optim.Optimizer:
@@ -175,6 +221,6 @@ def _report(stage: Stage, progress: Progress, reused: bool) -> None:
     if progress.best_score is not None:
         chosen = (
             f"best epoch {progress.best_epoch} of {progress.epoch}, "
-            f"valid {stage.settings.valid_metric} {progress.best_score:.4f}"
+            f"valid {stage.criterion_name} {progress.best_score:.4f}"
         )
     log.info("%s (%s): %s%s", stage.name, stage.domain.name, chosen, ", reused" if reused else "")

@@ -1,0 +1,1 @@
+"""MultiTAPPlus: signals from text, time and personas, weighed by a small network."""

@@ -1,0 +1,205 @@
+"""All that one domain's history says, at one moment, of each user and each target item.
+
+A name's prefixes, as in `text/time/drift`, are the parts that `without` can switch off.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from scipy import sparse
+from sklearn.preprocessing import normalize
+from torch import Tensor
+
+from dataset_prep.personas.database import CATEGORY_CRITERIA, CRITERIA, ITEM_CRITERIA
+from recbole_multitap.history import History
+from recbole_multitap.model.graph import SparseMatrix
+from recbole_multitap.plus.content import Content
+from recbole_multitap.plus.personas import Levels
+
+Matrix = np.ndarray | sparse.sparray
+
+# In the units of `History`.
+HALF_LIVES = (1 / 32, 1 / 8, 1 / 2)
+TREND_HALF_LIFE = 1 / 4
+FADING = 1 / 8
+_YOUNGEST = 0.02
+
+_EITHER_DOMAIN = (
+    *("text/profile", "text/time/profile", "text/words", "text/brand"),
+    *("neighbours/items", "neighbours/time/items", "neighbours/text/brands"),
+)
+_USER = (
+    *("absent", "rows", "time/activity", "time/idle", "time/visits", "time/novelty"),
+    *("mainstream", "neighbours/audience", *(f"personas/{name}" for name in CRITERIA)),
+)
+_ITEM = (
+    *("new", "rows", *(f"time/trend{n}" for n in range(len(HALF_LIVES)))),
+    *("time/first", "time/last", "neighbours/audience", "text/titled"),
+    *("text/time/drift", "text/time/brand_trend", "text/time/brand_launch"),
+    *(f"personas/{name}" for name in ITEM_CRITERIA),
+)
+# Of a user and an item together, of the user alone, and of the item alone.
+NAMES = {
+    "target": {
+        "pair": (*_EITHER_DOMAIN, *(f"personas/{name}" for name in CATEGORY_CRITERIA)),
+        "user": _USER,
+        "item": _ITEM,
+    },
+    "source": {"pair": _EITHER_DOMAIN, "user": _USER, "item": ("text/time/brand_trend",)},
+}
+
+
+class Signal:
+    """A value for each user and item, kept as a product: steps[-1] ··· steps[0] · queries[user]."""
+
+    def __init__(self, queries: Matrix, *steps: Matrix) -> None:
+        self._queries = queries
+        self._steps = [
+            SparseMatrix(s) if sparse.issparse(s) else torch.from_numpy(s).mm for s in steps
+        ]
+
+    def __call__(self, users: np.ndarray) -> Tensor:
+        """[n_items, users]."""
+        chosen = self._queries[users].T
+        values = torch.from_numpy(
+            chosen.toarray(order="C") if sparse.issparse(chosen) else chosen
+        ).float()
+        for step in self._steps:
+            values = step(values)
+        return values
+
+
+@dataclass(frozen=True)
+class Signals:
+    """`user` is [signals, all users] and `item` is [signals, n_items], in the order of `NAMES`."""
+
+    pair: Sequence[Signal]
+    user: Tensor
+    item: Tensor
+
+
+def target_signals(history: History, content: Content, new_item_prior: bool) -> Signals:
+    levels = Levels.of(history)
+    pair = _pair_signals(history, content, history, content)
+    pair |= {f"personas/{name}": Signal(*sides) for name, sides in levels.matches().items()}
+    item = _item_signals(history, content, levels, new_item_prior)
+    return _arrange("target", pair, _user_signals(history, levels), item)
+
+
+def source_signals(
+    history: History, content: Content, target: History, target_content: Content
+) -> Signals:
+    pair = _pair_signals(history, content, target, target_content)
+    brand_trend = target_content.brands @ (content.brands.T @ history.trend(TREND_HALF_LIFE))
+    item = {"text/time/brand_trend": np.log1p(brand_trend)}
+    return _arrange("source", pair, _user_signals(history, Levels.of(history)), item)
+
+
+def _arrange(
+    role: str, pair: dict[str, Signal], user: dict[str, np.ndarray], item: dict[str, np.ndarray]
+) -> Signals:
+    def stack(values: dict[str, np.ndarray], kind: str) -> Tensor:
+        return torch.from_numpy(np.stack([values[name] for name in NAMES[role][kind]], dtype="f4"))
+
+    return Signals(
+        [pair[name] for name in NAMES[role]["pair"]], stack(user, "user"), stack(item, "item")
+    )
+
+
+def _fade(age: np.ndarray) -> np.ndarray:
+    """Slower than a half-life, so that a long-idle user's last rows still count."""
+    return 1 / (1 + age / FADING)
+
+
+def _pair_signals(
+    history: History, content: Content, target: History, candidates: Content
+) -> dict[str, Signal]:
+    """From a user's items in either domain to the target's items. A user's neighbours are those
+    who share items with them: for the source, their doppelgangers in the target."""
+    recent = history.by_user(_fade(history.age_for_user))
+    rarity = sparse.diags_array(history.shared().sum(0).clip(min=1) ** -0.25)
+    tastes, recent_tastes = normalize(history.by_user() @ rarity), normalize(recent @ rarity)
+    lately, lately_in_target = history.shared(_fade(history.age)), target.shared(_fade(target.age))
+    return {
+        "text/profile": Signal(normalize(history.by_user() @ content.vectors), candidates.vectors),
+        "text/time/profile": Signal(normalize(recent @ content.vectors), candidates.vectors),
+        "text/words": Signal(normalize(recent @ content.words), candidates.words),
+        "text/brand": Signal(normalize(recent) @ content.brands, candidates.brands),
+        "neighbours/items": Signal(tastes, tastes[: history.domain.n_users], target.shared().T),
+        "neighbours/time/items": Signal(recent_tastes, lately, lately_in_target.T),
+        "neighbours/text/brands": Signal(
+            recent_tastes, lately, (lately_in_target @ candidates.brands).T, candidates.brands
+        ),
+    }
+
+
+def _audience(history: History) -> np.ndarray:
+    """[n_items]: how active an item's users are. Heavy and casual users choose apart."""
+    activity = np.log1p(history.shared(_fade(history.age)).sum(1))
+    return normalize(history.shared().T, "l1") @ activity
+
+
+def _item_ages(history: History) -> np.ndarray:
+    """[2, n_items]: the ages of each item's first and last row, or 0."""
+    rows = history.rows[history.rows.user < history.domain.n_users]
+    ages = rows.groupby("item").age.agg(["max", "min"])
+    return ages.reindex(range(history.domain.n_items), fill_value=0).to_numpy().T
+
+
+def _user_signals(history: History, levels: Levels) -> dict[str, np.ndarray]:
+    people = range(len(history.domain.users))
+    counts, by_user = history.by_user().sum(1), history.rows.groupby("user").age
+    shares = normalize(history.by_user(_fade(history.age_for_user)), "l1")
+    age_when_chosen = (_item_ages(history)[0][history.rows.item] - history.age).clip(min=0)
+    overall = levels.overall().fillna(0)
+    return {
+        "absent": counts == 0,
+        "rows": np.log1p(counts),
+        "time/activity": np.log1p(3 * history.by_user(_fade(history.age)).sum(1)),
+        "time/idle": np.log(by_user.min().reindex(people, fill_value=1).to_numpy() + _YOUNGEST),
+        "time/visits": np.log1p(by_user.nunique().reindex(people, fill_value=0).to_numpy()),
+        "time/novelty": (shares * history.by_user(np.log(age_when_chosen + _YOUNGEST))).sum(1),
+        "mainstream": shares @ np.log1p(history.shared().sum(0)),
+        "neighbours/audience": shares @ _audience(history),
+    } | {f"personas/{name}": overall[name].to_numpy() for name in CRITERIA}
+
+
+def _item_signals(
+    history: History, content: Content, levels: Levels, new_item_prior: bool
+) -> dict[str, np.ndarray]:
+    counts, audience = history.shared().sum(0), _audience(history)
+    is_known = counts > 0
+    first, last = np.log(_item_ages(history) + _YOUNGEST)
+    trend = history.trend(TREND_HALF_LIFE)
+    launch = trend * 0.5 ** (_item_ages(history)[0] / TREND_HALF_LIFE)
+
+    def rest_of_brand(values: np.ndarray) -> np.ndarray:
+        return np.log1p((content.brands @ (content.brands.T @ values) - values).clip(min=0))
+
+    # Each with its value for an item that has one row, of the median age.
+    from_own_rows = {
+        "new": (~is_known, 0),
+        "rows": (np.log1p(3 * counts), np.log1p(3)),
+        "time/first": (first, np.log(1 + _YOUNGEST)),
+        "time/last": (last, np.log(1 + _YOUNGEST)),
+        "neighbours/audience": (audience, audience.sum() / max(is_known.sum(), 1)),
+    } | {
+        f"time/trend{n}": (np.log1p(3 * history.trend(life)), np.log1p(3 * 0.5 ** (1 / life)))
+        for n, life in enumerate(HALF_LIVES)
+    }
+    return {
+        **{
+            name: np.where(is_known | new_item_prior, *values)
+            for name, values in from_own_rows.items()
+        },
+        "text/titled": content.vectors.any(1),
+        "text/time/drift": content.vectors @ normalize([launch @ content.vectors])[0],
+        "text/time/brand_trend": rest_of_brand(trend),
+        "text/time/brand_launch": rest_of_brand(launch),
+        **{
+            f"personas/{name}": (levels.items[f"{name}_bin"] - 2).fillna(0).to_numpy()
+            for name in ITEM_CRITERIA
+        },
+    }

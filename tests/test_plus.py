@@ -1,0 +1,193 @@
+import math
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from generated import CUTOFF_SECONDS, DAY, generate_domain
+from scipy import sparse
+
+import recbole_multitap
+from recbole_multitap.config import load_settings, merge
+from recbole_multitap.experiment import prepare_pair
+from recbole_multitap.history import History
+from recbole_multitap.plus import windows
+from recbole_multitap.plus.content import Content
+from recbole_multitap.plus.network import softmax_loss
+from recbole_multitap.plus.personas import Levels
+from recbole_multitap.plus.signals import NAMES, target_signals
+
+
+def run_plus(settings, **changes):
+    return recbole_multitap.run("MultiTAPPlus", **merge(settings, {"epochs": 6} | changes))
+
+
+def on_taste(lists):
+    taste, category = (ids.str[-3:].astype(int) % 3 for ids in (lists.user_id, lists.item_id))
+    return (taste == category).mean()
+
+
+@pytest.fixture(scope="module")
+def titled(pair_in, tmp_path_factory):
+    settings = pair_in(tmp_path_factory.mktemp("titled")) | {"model": "MultiTAPPlus"}
+    return prepare_pair(load_settings((), settings))
+
+
+def test_the_loss_matches_a_hand_worked_case():
+    # The first user has two labels, and negatives whose weighted sum is 2 + 3e. The second has one.
+    scores = torch.tensor([[1.0, 0], [0, 9], [0, 0], [1, 7]])
+    weight = torch.tensor([[1.0, 1], [1, 0], [2, 4], [3, 0]])
+    rivals = 2 + 3 * math.e
+    first = (math.log(1 + rivals / math.e) + math.log(1 + rivals)) / math.sqrt(2)
+    expected = (first + math.log(5)) / (math.sqrt(2) + 1)
+    assert softmax_loss(scores, weight, 2).item() == pytest.approx(expected)
+
+
+def test_sampled_negatives_estimate_the_sum_over_what_is_on_offer():
+    random = np.random.default_rng(0)
+    appeal = torch.tensor(random.random(400) + 0.1).float()
+    appeal[:50] = 0
+    taken = np.zeros((300, 400))
+    taken[:, 50:100] = 1
+    guide = torch.tensor(random.random((400, 1))).float().expand(-1, 300)
+    items, weights = windows.draw_negatives(appeal, [guide], sparse.csr_array(taken), random)
+    assert items[weights > 0].min() >= 100
+    assert (weights * items).sum(0).mean().item() == pytest.approx(sum(range(100, 400)), rel=0.02)
+
+
+def test_a_window_knows_nothing_from_its_cutoff_onward(titled):
+    found = list(windows.training_windows(titled, "time", np.random.default_rng(0)))
+    assert found
+    for window in found:
+        cutoff = window.labels.timestamp.min()
+        assert window.target.rows.timestamp.max() < cutoff
+        assert window.source.rows.timestamp.max() < cutoff
+        assert set(window.labels.part) == {"train"}
+
+
+def test_signals_match_a_plain_reading_of_the_rows(titled):
+    target = titled.target
+    history, content = History.of(target, target), Content.of(target, target)
+    signals = target_signals(history, content, new_item_prior=True)
+    pair = {
+        name: signal(np.array([4]))[:, 0].numpy()
+        for name, signal in zip(NAMES["target"]["pair"], signals.pair, strict=True)
+    }
+    rows = target.matrix(["train"]).toarray()
+
+    profile = rows[4] @ content.vectors
+    np.testing.assert_allclose(
+        pair["text/profile"], content.vectors @ profile / np.linalg.norm(profile), atol=1e-5
+    )
+    tastes = rows / np.maximum(rows.sum(0), 1) ** 0.25
+    tastes /= np.maximum(np.linalg.norm(tastes, axis=1, keepdims=True), 1e-9)
+    np.testing.assert_allclose(pair["neighbours/items"], tastes @ tastes[4] @ rows, rtol=1e-4)
+
+    levels = Levels.of(history)
+    own = levels.texts().levels[4]["price"]
+    number = {"Low": 1, "Middle": 2, "High": 3}
+    for item in range(1, 46):
+        category, level = levels.items.category[item], levels.items.price_bin[item]
+        assert pair["personas/price"][item] == (
+            1 - abs(number[own[category]] - level) if category in own else 0
+        )
+
+
+def launches(seed):
+    """Each day brings three items, one for each taste, and users take only that day's."""
+    random = np.random.default_rng(seed)
+    _, items = generate_domain("games", 2)
+    rows = [
+        (f"u{user:03}", items.item_id[3 * day + user % 3], CUTOFF_SECONDS + (day - 12) * DAY)
+        for user in range(60)
+        for day in [0, *random.choice(range(1, 12), 7, replace=False), 12, 13]
+    ]
+    # A few also go back to an old item, which is all that a model without the prior learns from.
+    rows += [(f"u{user:03}", f"g{(user + 1) % 3:03}", CUTOFF_SECONDS - DAY) for user in range(15)]
+    return pd.DataFrame(rows, columns=["user_id", "item_id", "timestamp"]), items
+
+
+def test_it_ranks_new_items_by_their_titles_and_can_drop_its_prior_for_them(pair_in, tmp_path):
+    settings = pair_in(tmp_path, games=launches(0))
+    run = run_plus(settings)
+    lists = run.recommend(k=2, exclude="train")
+    assert (lists.item_id >= "g036").mean() > 0.9
+    assert on_taste(lists) > 0.9
+    plain = run_plus(settings, without="new_item_prior", overwrite=True).recommend(
+        k=2, exclude="train"
+    )
+    assert (plain.item_id >= "g036").mean() < 0.6
+
+
+def test_held_out_rows_reach_no_signal(pair_in, tmp_path):
+    def other_tests(name, seed):
+        rows, items = generate_domain(name, seed)
+        # The last of three later rows is a test row, and moving it keeps the validation rows.
+        rows.loc[rows.groupby("user_id").cumcount() == 8, ["timestamp", "rating"]] = [
+            CUTOFF_SECONDS * 2,
+            1,
+        ]
+        return rows.drop(
+            rows.index[(rows.groupby("user_id").cumcount() == 8) & (rows.index % 2 == 0)]
+        ), items
+
+    one = run_plus(pair_in(tmp_path / "a"))
+    other = run_plus(
+        pair_in(tmp_path / "b", books=other_tests("books", 1), games=other_tests("games", 2))
+    )
+    pd.testing.assert_frame_equal(one.recommend(exclude="train"), other.recommend(exclude="train"))
+
+
+@pytest.mark.parametrize("without", [[], ["source"]])
+def test_the_source_changes_scores_unless_it_is_left_out(pair_in, tmp_path, without):
+    one = run_plus(pair_in(tmp_path / "a"), without=without)
+    other = run_plus(
+        pair_in(tmp_path / "b", books=generate_domain("books", 7, items=30)), without=without
+    )
+    assert one.recommend().equals(other.recommend()) == bool(without)
+
+
+def test_source_only_users_get_their_planted_taste(pair_in, tmp_path):
+    tables = {
+        name: generate_domain(name, seed, users=600, early=8)
+        for name, seed in (("books", 1), ("games", 2))
+    }
+    # Half of the users come to the target late, so the windows hold users known only in the source.
+    rows = tables["games"][0]
+    tables["games"] = (
+        rows[(rows.user_id < "u300") | (rows.timestamp >= CUTOFF_SECONDS - DAY)],
+        tables["games"][1],
+    )
+    run = run_plus(pair_in(tmp_path, **tables), **{"split.hidden_users": 0.1})
+    assert on_taste(run.recommend(run.users.index[run.users.basis == "source_only"], 3)) > 0.7
+    report = run.result["source_only"]["test"]
+    assert report["model"]["ndcg@20"] > report["popularity"]["ndcg@20"]
+
+
+def test_each_part_that_is_left_out_changes_the_model(quick):
+    parts = ["source", "personas", "text", "time", "neighbours", "network"]
+    scores = {
+        tuple(run_plus(quick, without=p, overwrite=True).recommend("u001").score)
+        for p in [[], *parts]
+    }
+    assert len(scores) == len(parts) + 1
+
+
+@pytest.mark.parametrize("method", ["per_user", "random"])
+def test_it_learns_without_a_cutoff_times_or_an_item_file(pair_in, tmp_path, method):
+    tables = {}
+    for name, seed in (("books", 1), ("games", 2)):
+        rows = generate_domain(name, seed, users=150)[0]
+        rows["timestamp"] += rows.user_id.str[1:].astype(int) * DAY
+        tables[name] = (rows.drop(columns=["rating", *["timestamp"] * (method == "random")]), None)
+    run = run_plus(pair_in(tmp_path, **tables) | {"split": {"method": method}})
+    assert run.result["chosen"] == {"windows": "per_user"}
+    assert on_taste(run.recommend(k=2)) > 0.8
+
+
+def test_explain_shows_its_levels_and_its_attention(quick):
+    explanation = run_plus(quick).explain("u001")
+    assert "Cookery" in explanation["source"]["levels"]["familiarity"]
+    attention = explanation["target"]["attention"]
+    assert list(attention) == ["price", "quality", "popularity", "familiarity"]
+    assert sum(attention.values()) == pytest.approx(1)
