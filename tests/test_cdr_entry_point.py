@@ -17,7 +17,7 @@ from recbole_multitap import InputError, load_run
 from recbole_multitap.host.cdr.finding import package_folder
 from recbole_multitap.host.compat import removed_names
 from recbole_multitap.host.models import snapshot
-from recbole_multitap.own_models import OWN_MODELS, needs_personas
+from recbole_multitap.own_models import OWN_MODELS
 
 pytest.importorskip("recbole_cdr")
 
@@ -28,7 +28,9 @@ from recbole_cdr.quick_start import objective_function, run_recbole_cdr
 from recbole_cdr.trainer import CrossDomainTrainer
 from recbole_cdr.utils import get_model, get_trainer
 
-PERSONA_MODELS = list(filter(needs_personas, OWN_MODELS))
+from recbole_multitap.host.cdr.config import has_phases
+
+REGISTERED = list(filter(has_phases, OWN_MODELS))
 ORDINARY = """
 source_domain:
   dataset: books
@@ -93,7 +95,7 @@ def files_under(folder):
     return {path: path.is_file() and path.read_bytes() for path in Path(folder).rglob("*")}
 
 
-@pytest.mark.parametrize("model", PERSONA_MODELS)
+@pytest.mark.parametrize("model", REGISTERED)
 def test_the_entry_point_equals_our_command(quick, metrics_of, model):
     Path("pair.yaml").write_text(yaml.safe_dump(quick))
     outcome = run_recbole_cdr(model=model, config_file_list=["pair.yaml"])
@@ -106,12 +108,13 @@ def test_the_entry_point_equals_our_command(quick, metrics_of, model):
     assert issubclass(get_trainer(None, model), CrossDomainTrainer)
 
 
-@pytest.mark.parametrize("name", PERSONA_MODELS)
+@pytest.mark.parametrize("name", REGISTERED)
 def test_the_same_weights_give_the_same_scores_and_recboles_loop_the_same_metrics(quick, name):
     run = recbole_multitap.run(name, **quick)
     config, model, (*_, test) = steps(name, **quick)
     assert get_trainer(None, name)(config, model).evaluate(test, model_file=run.path)
-    expected = torch.tensor(run.user_vectors().to_numpy() @ run.item_vectors().to_numpy().T)
+    lists = run.recommend(k=45, exclude=[])
+    expected = torch.tensor(lists.pivot(index="user_id", columns="item_id", values="score").values)
     users, items = torch.arange(1, 61), 1 + torch.arange(60) % 45
     batch = Interaction({"target_user_id": users, "target_item_id": items})
     torch.testing.assert_close(model.full_sort_predict(batch).view(60, -1)[:, 1:], expected)
@@ -121,7 +124,7 @@ def test_the_same_weights_give_the_same_scores_and_recboles_loop_the_same_metric
 
 
 def test_the_stock_phase_loop_trains_the_source_and_then_only_the_target(quick):
-    config, model, (train, valid, test) = steps(**quick, train_epochs=["SOURCE:2", "TARGET:1"])
+    config, model, (train, valid, _) = steps(**quick, train_epochs=["SOURCE:2", "TARGET:1"])
     states = [snapshot(model.core)]
     trainer = CrossDomainTrainer(config, model)
     trainer.fit(
@@ -134,7 +137,16 @@ def test_the_stock_phase_loop_trains_the_source_and_then_only_the_target(quick):
 
     # The first step includes LightGCN's vectors for both domains.
     assert [changed(step) for step in range(3)] == [{"source", "target"}, {"source"}, {"target"}]
-    ours = get_trainer(None, "MultiTAP")(config, model).evaluate(test, load_best_model=False)
+
+
+@pytest.mark.parametrize("name", REGISTERED)
+def test_after_the_stock_phase_loop_both_trainers_measure_the_target(quick, name):
+    config, model, (train, valid, test) = steps(
+        name, **quick, train_epochs=["SOURCE:1", "TARGET:1"]
+    )
+    trainer = CrossDomainTrainer(config, model)
+    trainer.fit(train, valid, saved=False)
+    ours = get_trainer(None, name)(config, model).evaluate(test, load_best_model=False)
     assert trainer.evaluate(test, load_best_model=False) == ours
 
 

@@ -1,5 +1,6 @@
-"""One of our persona models as a `CrossDomainRecommender`. All of its work is done by `core`."""
+"""One of our models as a `CrossDomainRecommender`. All of its work is done by `core`."""
 
+from collections.abc import Callable
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -15,10 +16,11 @@ from recbole_multitap.training.trainer import Stage, Trainer
 
 
 class _BeforePhases(Trainer):
-    """Trains the stages that come before a model's phases, and leaves the phases untrained."""
+    """Trains the stages that a phase loop cannot: another model's, or on batches of their own."""
 
     def fit(self, stage: Stage) -> str:
-        return "" if hasattr(stage.model, "set_phase") else super().fit(stage)
+        is_phase = hasattr(stage.model, "set_phase") and stage.batches is None
+        return "" if is_phase else super().fit(stage)
 
 
 class Adapter(CrossDomainRecommender):
@@ -43,7 +45,7 @@ class Adapter(CrossDomainRecommender):
         self.core.set_phase(self.phase)
 
     def _pretrain(self) -> None:
-        """The stock phase loop knows of no LightGCN stages, so its first call runs them."""
+        """The stock phase loop knows of no other stages, such as LightGCN's, so this runs them."""
         settings = self._config.settings
         with TemporaryDirectory() as scratch:
             trainer = _BeforePhases(
@@ -62,8 +64,10 @@ class Adapter(CrossDomainRecommender):
     def full_sort_predict(self, interaction: Any) -> Tensor:
         return self.core.full_sort_predict(self._own(interaction))
 
-    def vectors(self) -> tuple[Tensor, Tensor]:
-        return self.core.vectors()
+    @property
+    def vectors(self) -> Callable[[], tuple[Tensor, Tensor]]:
+        """A property, so that it is absent where the core has none."""
+        return self.core.vectors
 
     def _own(self, interaction: Any) -> Interaction:
         return Interaction(self._dataset.half(self.phase).from_joint(interaction))

@@ -15,11 +15,16 @@ from recbole_multitap.host.cdr.options import Phase
 from recbole_multitap.host.cdr.recipe import contract_values
 from recbole_multitap.host.cdr.translate import translate
 from recbole_multitap.host.config import recbole_config
-from recbole_multitap.own_models import needs_personas
+from recbole_multitap.own_models import OWN_MODELS
 from recbole_multitap.recipe import find_recipe
 from recbole_multitap.settings import Settings
 
 _OWN_PHASES = ("SOURCE", "TARGET")
+
+
+def has_phases(model: str) -> bool:
+    """Whether `model` is one of ours that keeps RecBole-CDR's contract, and so is registered."""
+    return model in OWN_MODELS and hasattr(find_recipe(model).model_class, "set_phase")
 
 
 class CheckedConfig(CDRConfig):
@@ -33,12 +38,13 @@ class CheckedConfig(CDRConfig):
     ) -> None:
         named = {"model": getattr(model, "__name__", model)} if model else {}
         given = gather(config_file_list or (), {**(config_dict or {}), **named})
-        if not (needs_personas(given["model"]) or given["model"] in CDR_MODELS):
+        is_ours = has_phases(given["model"])
+        if not (is_ours or given["model"] in CDR_MODELS):
             raise InputError(
                 f"RecBole-CDR's entry point cannot look up {given['model']}. Give it to "
                 "`multitap run` or recbole_multitap.run()."
             )
-        translation = translate(given)
+        translation = translate(given, two_phases=is_ours)
         self.settings = settings = validate(translation.values)
         if settings.refit:
             raise InputError("refit leaves no rows to test on here. Use `multitap run` for it.")
@@ -47,7 +53,7 @@ class CheckedConfig(CDRConfig):
         self.recipe: Any = find_recipe(settings.model)
 
         values = {key: value for key, value in settings.training.items() if value is not None}
-        if needs_personas(settings.model):
+        if is_ours:
             values |= contract_values(
                 [Phase(kind, kind, settings.phase_epochs(kind), True) for kind in _OWN_PHASES]
             )

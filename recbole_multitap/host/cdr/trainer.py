@@ -91,7 +91,7 @@ class RecipeTrainer(CrossDomainTrainer):
 
     def _scored(self, dataset: JointDataset) -> Any:
         if isinstance(self.model, Adapter):
-            return self.model
+            return self.model.core
         if self._hosted is None:
             self._hosted = host(self.model, dataset)
         return self._hosted

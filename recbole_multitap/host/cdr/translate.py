@@ -12,7 +12,6 @@ from typing import Any
 from dataset_prep.errors import InputError
 from dataset_prep.sources.settings import DomainSettings
 from recbole_multitap.config import merge
-from recbole_multitap.own_models import needs_personas
 
 ROLES = ("source", "target")
 # Read by the entry point itself.
@@ -62,7 +61,8 @@ class Translation:
     ignored: list[str] = field(default_factory=list)
 
 
-def translate(given: Mapping[str, Any]) -> Translation:
+def translate(given: Mapping[str, Any], *, two_phases: bool) -> Translation:
+    """With `two_phases`, the model always trains in SOURCE and then in TARGET."""
     values = _move_shorthands(given)
     host = {key: values.pop(key, None) or default for key, default in HOST_DEFAULTS.items()}
     host["reproducibility"] = str(given.get("reproducibility", True)).lower() != "false"
@@ -71,7 +71,7 @@ def translate(given: Mapping[str, Any]) -> Translation:
     _refuse(values)
     _translate_domains(result)
     _translate_sampling(result)
-    if needs_personas(values["model"]):
+    if two_phases:
         _translate_phases(result)
     result.ignored = list(dict.fromkeys(result.ignored))
     return result
