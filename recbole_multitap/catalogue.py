@@ -11,7 +11,7 @@ from pydantic import BaseModel, create_model
 from dataset_prep.errors import InputError, suggest
 from recbole_multitap.host.cdr.finding import CDR_MODELS, import_path, is_cross_domain
 from recbole_multitap.host.cdr.options import DIGEST, Definition, check_own_phases
-from recbole_multitap.own_models import OWN_MODELS, needs_personas
+from recbole_multitap.own_models import OWN_MODELS, traits
 from recbole_multitap.settings import TrainingSettings
 
 ALIASES = {"BPRMF": "BPR"}
@@ -73,7 +73,7 @@ def model_options(model: str) -> type[BaseModel]:
 
 def checked_options(settings: TrainingSettings, given: dict[str, Any]) -> dict[str, Any]:
     """The run's `options`, once its phases are known to suit the model."""
-    if needs_personas(settings.model):
+    if traits(settings.model).phases:
         check_own_phases(settings)
     if not is_cross_domain(settings.model):
         return given

@@ -120,7 +120,7 @@ class Definition:
 
 
 def check_own_phases(settings: TrainingSettings) -> None:
-    """A persona model's `train_epochs` can only limit the two phases that it always has."""
+    """For our models, `train_epochs` can only limit the two phases that they always have."""
     kinds = [kind for kind, _ in _parse(settings.train_epochs)]
     if kinds not in ([], ["SOURCE"], ["TARGET"], ["SOURCE", "TARGET"]):
         raise InputError(
