@@ -33,7 +33,7 @@ from recbole_multitap.recipe import find_recipe
 from recbole_multitap.seeding import seeded
 from recbole_multitap.settings import Settings
 from recbole_multitap.training.batches import Batches
-from recbole_multitap.training.trainer import make_optimizer, train_epoch
+from recbole_multitap.training.epoch import make_optimizer, train_epoch
 from tests.stock import copy_embeddings, load_stock
 
 CPU = torch.device("cpu")

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -39,6 +39,11 @@ class Personas:
     users: TextFeatures
     items: TextFeatures
     key: str
+
+    @property
+    def criteria(self) -> list[str]:
+        """What each slot of `users` stands for."""
+        return list(self.texts.personas.iloc[0])
 
 
 @dataclass(frozen=True)
@@ -103,6 +108,13 @@ class Pair:
     source: Domain
     target: Domain
     synthetic: bool = False
+
+    @property
+    def key(self) -> str:
+        """Equal for the same rows and items on any machine, whose vectors' last digits may not be."""
+        return fingerprint(
+            [replace(d, titles=None).content_key for d in (self.source, self.target)]
+        )
 
 
 def load_pair(source: DomainFolder, target: DomainFolder, *, personas: bool) -> Pair:

@@ -1,6 +1,7 @@
 """Full ranking under the protocol, measured by RecBole's evaluator."""
 
 from collections.abc import Sequence
+from typing import Self
 
 import numpy as np
 from scipy import sparse
@@ -10,6 +11,7 @@ from recbole_multitap.data import Domain
 from recbole_multitap.host.metrics import measure
 from recbole_multitap.ranking import Ranker, Scorer
 from recbole_multitap.settings import TrainingSettings
+from recbole_multitap.team import TEAM
 
 
 class Evaluation:
@@ -29,11 +31,21 @@ class Evaluation:
             domain.n_items, seen, settings.seed, scores_a_batch=settings.eval_batch_size
         )
 
+    @classmethod
+    def for_choosing(cls, domain: Domain, settings: TrainingSettings) -> Self:
+        """Validation, on a fixed sample where more than `exact_users` users have rows in it."""
+        users = np.unique(domain.shared_rows("valid").user)
+        sample = np.random.default_rng(0).permutation(users)[: settings.exact_users]
+        return cls(domain, "valid", settings, np.sort(sample))
+
     def lists(self, scorer: Scorer, k: int | None = None) -> np.ndarray:
         """[users, k] items, to the longest of `topk` by default."""
         k = k or max(self._settings.topk)
-        items, _ = self._ranker.top(scorer, self.users, k)
-        return np.pad(items, ((0, 0), (0, k - items.shape[1])))
+        lists = np.zeros((len(self.users), k), np.int64)
+        share, _ = self._ranker.top(scorer, self.users[TEAM.share], k)
+        for rank, items in enumerate(TEAM.gather(share)):
+            lists[rank :: TEAM.size, : items.shape[1]] = items
+        return lists
 
     def report(self, scorer: Scorer) -> dict[str, float]:
         return self.report_on(self.lists(scorer))

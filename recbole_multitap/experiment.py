@@ -1,6 +1,7 @@
 """The work of one run: prepare, train, test, refit if asked, and save."""
 
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import torch
@@ -16,6 +17,7 @@ from recbole_multitap.recipe import find_recipe
 from recbole_multitap.runs.contents import write_contents
 from recbole_multitap.runs.folder import RunFolder
 from recbole_multitap.settings import Settings
+from recbole_multitap.team import TEAM
 from recbole_multitap.titles import with_titles
 from recbole_multitap.training.trainer import Trainer
 
@@ -27,9 +29,9 @@ def train_and_save(settings: Settings, folder: RunFolder, key: str) -> None:
     with trainer.timing("prepare"):
         pair = prepare_pair(settings)
     model = recipe.train(pair, settings, trainer)
-    training_seconds = (
-        sum(trainer.seconds.values()) - trainer.seconds["prepare"] + trainer.saved_seconds
-    )
+    stage_seconds = {
+        name: cost for name, cost in trainer.stage_seconds.items() if name != "prepare"
+    }
     # From here on, what was chosen on validation counts as given.
     settings = settings.with_options(trainer.chosen)
     with trainer.timing("evaluate"):
@@ -63,13 +65,15 @@ def train_and_save(settings: Settings, folder: RunFolder, key: str) -> None:
             )
             model = recipe.train(pair, settings, refitter)
             serving = serve_everyone(recipe, model, pair)
+    if not TEAM.leads:
+        return
     result["seconds"] = {name: round(seconds, 2) for name, seconds in trainer.seconds.items()}
     tensors = {"weights": snapshot(model), "tested": {"items": torch.from_numpy(tested)}}
     with folder.staging() as staged:
         facts = write_contents(staged, pair, serving, tensors, recipe.profiles(model, pair))
     record = {
         "key": key,
-        "training_seconds": training_seconds,
+        "stage_seconds": stage_seconds,
         **facts,
         "training": settings.training,
         "settings": settings.model_dump(mode="json", exclude=set(settings.training)),
@@ -78,6 +82,24 @@ def train_and_save(settings: Settings, folder: RunFolder, key: str) -> None:
 
 
 def prepare_pair(settings: Settings, *, train_on_all: bool = False) -> Pair:
+    """With the vectors that the model needs. The leader goes first, and the others find it done."""
+    load = cache(lambda: _prepare_alone(settings, train_on_all))
+
+    def keys() -> tuple[str | None, ...]:
+        personas = (load().source.personas, load().target.personas)
+        return (load().key, *(found.key if found else None for found in personas))
+
+    if TEAM.size > 1:
+        leaders = TEAM.from_leader(keys)
+        if set(TEAM.gather(keys())) != {leaders}:
+            raise InputError(
+                "The processes of this job prepared different data. Give them the same files, "
+                "and a data_path that all of them share."
+            )
+    return load()
+
+
+def _prepare_alone(settings: Settings, train_on_all: bool) -> Pair:
     model = traits(settings.model)
     with prepared_pair(settings, personas=model.personas, train_on_all=train_on_all) as folders:
         pair = load_pair(*folders, personas=model.personas)
@@ -93,4 +115,7 @@ def choose_device(settings: Settings) -> torch.device:
     if settings.gpu_id >= torch.cuda.device_count():
         raise InputError(f"gpu_id: choose a number below {torch.cuda.device_count()}.")
     torch.cuda.init()
+    if TEAM.size > 1:
+        # NCCL's exchanges go through the current device.
+        torch.cuda.set_device(settings.gpu_id)
     return torch.device("cuda", settings.gpu_id)

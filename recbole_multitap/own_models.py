@@ -41,9 +41,9 @@ class PlusOptions(Section):
 @dataclass(frozen=True)
 class OwnModel:
     """`recipe` is where it lives in this package, and `options` are the settings only it has.
-    `personas`, and `titles` by domain, say which vectors it needs. A model with `phases` is registered with
-    RecBole-CDR. One that is not `seeded` draws nothing but the order of ties. `without_source`
-    holds the settings that cut it off from the source."""
+    `personas`, and `titles` by domain, say which vectors it needs. A model with `phases` is
+    registered with RecBole-CDR. One that is not `seeded` draws nothing but the order of ties.
+    `without_source` holds the settings that cut it off from the source."""
 
     recipe: str
     options: type[Section] = Section
@@ -86,7 +86,3 @@ OWN_MODELS = {
 def traits(model: str) -> OwnModel:
     """Any other model needs no vectors and is seeded."""
     return OWN_MODELS.get(model, OwnModel(""))
-
-
-def needs_personas(model: str) -> bool:
-    return traits(model).personas

@@ -1,5 +1,6 @@
 """A run from settings to a finished folder. What is cheap to check is checked before the rest."""
 
+from contextlib import ExitStack
 from pathlib import Path
 
 from dataset_prep.encoders.cached import TextVectors
@@ -10,6 +11,7 @@ from dataset_prep.storage import fingerprint, locked
 from recbole_multitap.own_models import traits
 from recbole_multitap.runs.folder import RunFolder
 from recbole_multitap.settings import Settings
+from recbole_multitap.team import TEAM
 
 
 def execute(settings: Settings, runs_path: Path = Path("runs")) -> Path:
@@ -22,11 +24,15 @@ def execute(settings: Settings, runs_path: Path = Path("runs")) -> Path:
     key = fingerprint(source, target, split_key(settings), personas, titles, settings.training)
     default = runs_path / f"{source}-{target}-{settings.model.replace(':', '.')}-{key[:8]}"
     folder = RunFolder(settings.output_dir or default)
-    with locked(folder.path / ".lock"), spending(settings.budget):
-        if settings.overwrite or not folder.holds(key):
+    with ExitStack() as stack:
+        stack.enter_context(spending(settings.budget))
+        if TEAM.leads:
+            stack.enter_context(locked(folder.path / ".lock"))
+        if TEAM.from_leader(lambda: settings.overwrite or not folder.holds(key)):
             # Only now, since RecBole takes seconds to import.
             from recbole_multitap.experiment import train_and_save
 
             train_and_save(settings, folder, key)
-        folder.tidy()
+        if TEAM.leads:
+            folder.tidy()
     return folder.path

@@ -32,6 +32,7 @@ def _as_list(value: Any) -> Any:
 
 
 Listed = BeforeValidator(_as_list)
+Criterion = Literal["price", "quality", "popularity", "familiarity", "diversity"]
 
 
 class NegativeSampling(Section):
@@ -76,7 +77,14 @@ class TrainingSettings(Section):
     transfer_weight: NonNegativeFloat = 1.3
     temperature: PositiveFloat = 0.4
     doppelganger: Literal["all_users", "same_user"] = "all_users"
+    transfer: Literal["doppelganger", "direct_id", "direct_persona", "direct_both"] = "doppelganger"
+    aggregation: Literal["attention", "mean", "concat"] = "attention"
+    masked_criteria: Annotated[list[Criterion], Listed] = []
     ffn_size: PositiveInt = 256
+
+    # Past these sizes, the parts whose cost would grow with their square are bounded.
+    exact_rows: PositiveInt = 150_000
+    exact_users: PositiveInt = 10_000
 
     # Filled from the top-level keys that only the chosen model has, such as `hidden_size_list`.
     options: dict[str, Any] = {}
@@ -120,6 +128,12 @@ class Settings(TrainingSettings, PrepSettings):
     @property
     def training(self) -> dict[str, Any]:
         return self.model_dump(mode="json", include=set(TrainingSettings.model_fields))
+
+    @model_validator(mode="after")
+    def _masked_criteria_exist(self) -> Self:
+        if self.masked_criteria and self.persona.style != "multi":
+            raise ValueError("masked_criteria needs a persona for each: set persona.style to multi")
+        return self
 
     @model_validator(mode="before")
     @classmethod

@@ -1,6 +1,7 @@
 import math
 import os
 import shutil
+import signal
 from collections import Counter
 
 import pandas as pd
@@ -18,6 +19,8 @@ QUICK = {"epochs": 3, "embedding_size": 16, "ffn_size": 16, "learning_rate": 0.0
 # The test data is tiny, so more threads only wait for one another.
 os.environ["OMP_NUM_THREADS"] = "1"
 torch.set_num_threads(1)
+# A shell starts a background job with SIGINT ignored, which the tests' children would inherit.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")

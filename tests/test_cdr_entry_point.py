@@ -28,9 +28,7 @@ from recbole_cdr.quick_start import objective_function, run_recbole_cdr
 from recbole_cdr.trainer import CrossDomainTrainer
 from recbole_cdr.utils import get_model, get_trainer
 
-from recbole_multitap.host.cdr.config import has_phases
-
-REGISTERED = list(filter(has_phases, OWN_MODELS))
+REGISTERED = [name for name, model in OWN_MODELS.items() if model.phases]
 ORDINARY = """
 source_domain:
   dataset: books

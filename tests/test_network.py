@@ -43,7 +43,7 @@ def test_persona_encoder_follows_equations_10_and_11():
         personas = standard[index[user][index[user] >= 0]]
         weights = torch.tensor([math.exp(encoder.query.detach() @ e / 2) for e in personas])
         weights /= weights.sum()
-        expected = encoder.projection(encoder.ffn(weights @ personas))
+        expected = encoder.projection(encoder.output(encoder.hidden(weights @ personas).relu()))
         found = encoder.attend(torch.tensor([user]))[0][0]
         torch.testing.assert_close(found[index[user] >= 0], weights)
         torch.testing.assert_close(encoder(torch.tensor([user]))[0], expected)

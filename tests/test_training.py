@@ -14,7 +14,8 @@ from recbole_multitap.model.stages import RECIPE
 from recbole_multitap.recipe import find_recipe
 from recbole_multitap.settings import TrainingSettings
 from recbole_multitap.training.batches import Batches
-from recbole_multitap.training.trainer import Trainer, make_optimizer, train_epoch
+from recbole_multitap.training.epoch import make_optimizer, train_epoch
+from recbole_multitap.training.trainer import Trainer
 
 CPU = torch.device("cpu")
 

@@ -11,6 +11,12 @@ from recbole_multitap.recipe import Recipe
 
 
 class LightGCN(lightgcn.LightGCN):
+    steps_touch_every_id = True
+
+    @property
+    def loss_is_a_mean(self) -> bool:
+        return self.require_pow
+
     def get_norm_adj_mat(self) -> Propagation:
         return Propagation(self.interaction_matrix, self.n_layers)
 

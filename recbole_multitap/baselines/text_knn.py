@@ -12,7 +12,7 @@ from recbole_multitap.titles import catalogue_titles, whiten
 
 
 class TextKNN(Solved):
-    """The cosine between a title and the mean of the user's titles, the recent ones weighing more."""
+    """The cosine between a title and the mean of the user's titles, recent ones weighing more."""
 
     def __init__(self, config: Any, dataset: Any) -> None:
         super().__init__(config, dataset)

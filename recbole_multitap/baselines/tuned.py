@@ -47,7 +47,7 @@ class TunedRecipe(Recipe):
         with trainer.timing("target"):
             if not searched:
                 return self.build(pair, settings, trainer.device)
-            validation = Evaluation(pair.target, "valid", settings)
+            validation = Evaluation.for_choosing(pair.target, settings)
             sign = -1 if smaller_is_better(settings.valid_metric) else 1
             best, best_score = None, float("-inf")
             for values in product(*searched.values()):

@@ -1,7 +1,9 @@
 """`multitap run`."""
 
 import json
+import os
 from collections.abc import Mapping
+from contextlib import nullcontext
 
 import click
 
@@ -13,11 +15,15 @@ from recbole_multitap.settings import Settings
 def run(settings: Settings) -> None:
     """Prepare what is missing, train a model and test it.
 
-    Repeat the command to resume a run that was stopped.
+    Repeat the command to resume a run that was stopped. Under torchrun, the processes share it.
     """
     from recbole_multitap.pipeline import execute
+    from recbole_multitap.team import TEAM, joined
 
-    folder = execute(settings)
+    with joined(settings) if "TORCHELASTIC_RUN_ID" in os.environ else nullcontext(settings) as own:
+        folder = execute(own)
+        if not TEAM.leads:
+            return
     result = json.loads((folder / "result.json").read_bytes())
     data = " (synthetic data)" if result["synthetic"] else ""
     click.echo(f"{result['model']}, {result['source']} to {result['target']}{data}")

@@ -21,11 +21,15 @@ _LOOSE_STATE = ("update", "Lt_history", "Lt_count")
 
 
 class BPR(bpr.BPR):
+    loss_is_a_mean = steps_touch_every_id = True
+
     def vectors(self) -> tuple[Tensor, Tensor]:
         return self.user_embedding.weight, self.item_embedding.weight
 
 
 class NGCF(ngcf.NGCF):
+    steps_touch_every_id = True
+
     def __init__(self, config: Any, dataset: Any) -> None:
         super().__init__(config, dataset)
         self._training_dropout = config["message_dropout"]

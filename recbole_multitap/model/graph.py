@@ -94,8 +94,10 @@ class Propagation(nn.Module):
             linked = _Product.apply(linked, self.from_links, self.to_links)
             layers.append(linked.addcmul(self.loops, layers[-2]))
         early = sum(layers[: self.n_layers], torch.zeros_like(users))
-        if chosen is None:
+        if chosen is None or not items.is_cpu:
+            # A GPU would have to stop and count the chosen rows' entries.
             item_sums = items + _Product.apply(early, self.to_items, self.to_users)
+            item_sums = item_sums if chosen is None else self.pick(item_sums, chosen)
         else:
             item_sums = self.pick(items, chosen) + self.to_items.rows_of_product(chosen, early)
         count = self.n_layers + 1
@@ -103,4 +105,4 @@ class Propagation(nn.Module):
 
     def pick(self, items: Tensor, chosen: Tensor) -> Tensor:
         """`items[chosen]`. Its gradient is sparse where the graph's dense one will absorb it."""
-        return functional.embedding(chosen, items, sparse=self.n_layers > 0)
+        return functional.embedding(chosen, items, sparse=items.is_cpu and self.n_layers > 0)

@@ -17,12 +17,23 @@ def doppelgangers(target: Tensor, source: Tensor) -> Tensor:
     return torch.cat([(block @ source.T).softmax(1) @ source for block in blocks])
 
 
-def transfer_loss(target: Tensor, doubles: Tensor, temperature: float) -> Tensor:
-    """Eq. 13, summed over distinct users. Row u of `doubles` [users, d] is user u's positive, and
-    the other rows are their negatives."""
-    similarity = functional.normalize(target) @ functional.normalize(doubles).T
-    own = torch.arange(len(target), device=target.device)
+def transfer_loss(
+    anchors: Tensor, doubles: Tensor, temperature: float, share: slice = slice(None)
+) -> Tensor:
+    """Eq. 13, summed over the `share` of distinct users. Both arguments are [users, d]. Row u of
+    `doubles` is user u's positive, and the other rows are their negatives."""
+    similarity = functional.normalize(anchors[share]) @ functional.normalize(doubles).T
+    own = torch.arange(len(anchors), device=anchors.device)[share]
     return functional.cross_entropy(similarity / temperature, own, reduction="sum")
+
+
+def alignment_loss(
+    target: Tensor, source: Tensor, temperature: float, share: slice = slice(None)
+) -> Tensor:
+    """The direct alignment of Figure 4: the same InfoNCE, with each side as the anchor in turn."""
+    sides = ((target, source), (source, target))
+    one, other = (transfer_loss(*side, temperature, share) for side in sides)
+    return (one + other) / 2
 
 
 def ranking_loss(users: Tensor, positives: Tensor, negatives: Tensor) -> Tensor:

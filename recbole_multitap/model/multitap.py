@@ -3,15 +3,18 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 from recbole.model.abstract_recommender import GeneralRecommender
 from recbole.utils import InputType
 from torch import Tensor
 
 from recbole_multitap.data import Domain, TextFeatures
-from recbole_multitap.model.losses import doppelgangers, ranking_loss, transfer_loss
+from recbole_multitap.model.losses import alignment_loss, doppelgangers, ranking_loss, transfer_loss
 from recbole_multitap.model.network import DomainNetwork, FrozenTexts
 from recbole_multitap.seeding import seeded
+from recbole_multitap.team import TEAM
+from recbole_multitap.training.batches import DISTINCT_USERS, USER_PLACES
 
 _IDS_A_BLOCK = 1024
 
@@ -20,12 +23,15 @@ class MultiTAP(GeneralRecommender):
     """Trains and scores the domain of its phase, SOURCE or TARGET."""
 
     input_type = InputType.PAIRWISE
+    takes_distinct_users = True
 
     def __init__(self, config: Any, dataset: Any) -> None:
         super().__init__(config, dataset.target_domain_dataset)
         self.transfer_weight = config["transfer_weight"]
         self.temperature = config["temperature"]
         self.doppelganger = config["doppelganger"]
+        self.transfer = config["transfer"]
+        self.exact_users = config["exact_users"]
         self.reg_weight = config["reg_weight"]
         self.source = _network(config, dataset.source_domain_dataset.domain, "SOURCE")
         self.target = _network(config, dataset.target_domain_dataset.domain, "TARGET")
@@ -43,18 +49,24 @@ class MultiTAP(GeneralRecommender):
     def calculate_loss(self, interaction: Any) -> Tensor:
         """Eq. 15 in phase SOURCE, and Eq. 16 in phase TARGET.
 
-        Both sums are divided by the number of pairs, which leaves λ its meaning.
+        Both sums are divided by the number of pairs, which leaves λ its meaning. In a team, each
+        process sums its share, and the mean of their losses is the batch's.
         """
-        users, pair_users = interaction[self.USER_ID].unique(return_inverse=True)
-        personas, user_vectors = self.network.users(users)
-        items = torch.cat([interaction[self.ITEM_ID], interaction[self.NEG_ITEM_ID]])
+        if DISTINCT_USERS in interaction:
+            users, places = interaction[DISTINCT_USERS], interaction[USER_PLACES]
+        else:
+            users, places = interaction[self.USER_ID].unique(return_inverse=True)
+        network, share = self.network, TEAM.share
+        personas = TEAM.assemble(network.persona_encoder(users, share), len(users))
+        items = torch.cat([interaction[name][share] for name in (self.ITEM_ID, self.NEG_ITEM_ID)])
         loss = ranking_loss(
-            user_vectors.index_select(0, pair_users), *self.network.items(items).chunk(2)
+            network.users(users, personas).index_select(0, places[share]),
+            *network.items(items).tensor_split(2),
         )
         if self.phase != "SOURCE" and self.transfer_weight:
             loss = loss + self.transfer_weight * self.transfer_loss(users, personas)
-        penalty = sum(weights.square().sum() for weights in self.network.parameters())
-        return loss / len(pair_users) + self.reg_weight * penalty
+        penalty = sum(weights.square().sum() for weights in network.parameters())
+        return loss * TEAM.size / len(places) + self.reg_weight * penalty
 
     def transfer_loss(self, users: Tensor, personas: Tensor) -> Tensor:
         """Eq. 12-13 for distinct `users` and their target `personas`. The source is frozen."""
@@ -63,26 +75,39 @@ class MultiTAP(GeneralRecommender):
             self._source_personas = in_blocks(
                 self.source.persona_encoder, self.n_users, self.device
             )
-        if self.doppelganger == "same_user":
-            doubles = self._source_personas[users]
-        else:
-            doubles = doppelgangers(personas, self._source_personas[1:])
-        return transfer_loss(personas, doubles, self.temperature)
+        doubles = self._source_personas[users]
+        if self.transfer != "doppelganger":
+            # LightGCN's vectors are frozen, so it is their image in Eq. 14 that can be aligned.
+            ids = self.target.user_fusion.behavioural(self.target.user_ids[users])
+            sides = {
+                "direct_persona": [(personas, doubles)],
+                "direct_id": [(ids, self.source.user_ids[users])],
+            }
+            sides["direct_both"] = sides["direct_persona"] + sides["direct_id"]
+            target, source = (torch.cat(x, 1) for x in zip(*sides[self.transfer], strict=True))
+            return alignment_loss(target, source, self.temperature, TEAM.share)
+        if self.doppelganger == "all_users":
+            sources = self._source_personas[1:]
+            if len(sources) > self.exact_users:
+                drawn = torch.randint(len(sources), (self.exact_users,), device=sources.device)
+                sources = sources.index_select(0, drawn)
+            doubles = TEAM.assemble(doppelgangers(personas[TEAM.share], sources), len(users))
+        return transfer_loss(personas, doubles, self.temperature, TEAM.share)
 
     def vectors(self) -> tuple[Tensor, Tensor]:
         """z_u [users, d] and z_i [items, d]."""
         network = self.network
         return (
-            in_blocks(lambda users: network.users(users)[1], self.n_users, self.device),
+            in_blocks(network.users, self.n_users, self.device),
             in_blocks(network.items, len(network.item_ids), self.device),
         )
 
     def predict(self, interaction: Any) -> Tensor:
-        _, users = self.network.users(interaction[self.USER_ID])
+        users = self.network.users(interaction[self.USER_ID])
         return (users * self.network.items(interaction[self.ITEM_ID])).sum(1)
 
     def full_sort_predict(self, interaction: Any) -> Tensor:
-        _, users = self.network.users(interaction[self.USER_ID])
+        users = self.network.users(interaction[self.USER_ID])
         items = in_blocks(self.network.items, len(self.network.item_ids), self.device)
         return (users @ items.T).view(-1)
 
@@ -102,14 +127,19 @@ def _network(config: Any, domain: Domain, phase: str) -> DomainNetwork:
         )
 
     assert domain.personas is not None
+    users = domain.personas.users
+    if masked := config["masked_criteria"]:
+        is_masked = np.isin(domain.personas.criteria, masked)
+        users = TextFeatures(users.table, np.where(is_masked, -1, users.index))
     # A seed of its own, so that nothing about one domain shifts the other's first weights.
     with seeded(config["seed"], phase):
         return DomainNetwork(
-            frozen(domain.personas.users, torch.arange(1, domain.n_users)),
+            frozen(users, torch.arange(1, domain.n_users)),
             frozen(domain.personas.items, torch.from_numpy(domain.popularity.nonzero()[0])),
             domain.n_users,
             domain.n_items,
             config["embedding_size"],
             config["ffn_size"],
             config["dropout_prob"],
+            config["aggregation"],
         )

@@ -41,19 +41,24 @@ class FrozenTexts(nn.Module):
 
 
 class PersonaEncoder(nn.Module):
-    """From a user's persona vectors to h_u (Eq. 10-11)."""
+    """From a user's persona vectors to h_u (Eq. 10-11). Table 5's other `aggregation`s are the
+    plain `mean`, and `concat`, in which a criterion with no evidence is zeros."""
 
-    def __init__(self, texts: FrozenTexts, ffn_size: int, size: int, dropout: float) -> None:
+    def __init__(
+        self,
+        texts: FrozenTexts,
+        ffn_size: int,
+        size: int,
+        dropout: float,
+        aggregation: str = "attention",
+    ) -> None:
         super().__init__()
-        self.texts = texts
-        width = texts.table.shape[1]
-        self.query = nn.Parameter(0.02 * torch.randn(width))
-        self.ffn = nn.Sequential(
-            nn.Linear(width, ffn_size),
-            nn.ReLU(),
-            nn.Dropout(dropout),
-            nn.Linear(ffn_size, ffn_size),
-        )
+        self.texts, self.aggregation, self.dropout = texts, aggregation, dropout
+        slots, width = texts.index.shape[1], texts.table.shape[1]
+        query = 0.02 * torch.randn(width)
+        self.query = nn.Parameter(query) if aggregation == "attention" else None
+        self.hidden = nn.Linear(width * (slots if aggregation == "concat" else 1), ffn_size)
+        self.output = nn.Linear(ffn_size, ffn_size)
         self.projection = nn.Linear(ffn_size, size)
 
     def attend(self, users: Tensor) -> tuple[Tensor, Tensor]:
@@ -61,16 +66,26 @@ class PersonaEncoder(nn.Module):
         weigh. A criterion with no evidence has weight 0."""
         index = self.texts.index[users]
         vectors = functional.embedding(index.clamp(min=0), self.texts.table)
-        logits = vectors @ (self.query / (self.texts.spread * math.sqrt(len(self.query))))
+        logits = vectors.new_zeros(index.shape)
+        if self.query is not None:
+            logits = vectors @ (self.query / (self.texts.spread * math.sqrt(len(self.query))))
         weights = logits.masked_fill(index < 0, torch.finfo(logits.dtype).min).softmax(1)
         return weights * (index >= 0), vectors
 
-    def forward(self, users: Tensor) -> Tensor:
-        """Eq. 11: [users] to [users, size]. A user with no persona at all gets the centre's."""
-        weights, vectors = self.attend(users)
-        pooled = (weights[:, None] @ vectors).squeeze(1)
-        has_persona = weights.detach().sum(1, keepdim=True) > 0
-        return self.projection(self.ffn(self.texts.standardise(pooled) * has_persona))
+    def forward(self, users: Tensor, share: slice = slice(None)) -> Tensor:
+        """Eq. 11: [users, size] for `users[share]`. One with no persona gets the centre's."""
+        weights, vectors = self.attend(users[share])
+        if self.aggregation == "concat":
+            pooled = (self.texts.standardise(vectors) * (weights[:, :, None] > 0)).flatten(1)
+        else:
+            has_persona = weights.detach().sum(1, keepdim=True) > 0
+            pooled = self.texts.standardise((weights[:, None] @ vectors).squeeze(1)) * has_persona
+        hidden = self.hidden(pooled).relu()
+        if self.training and self.dropout:
+            # Drawn for all of `users`, so that the outcome does not depend on how they are shared.
+            draws = torch.rand(len(users), hidden.shape[1], device=hidden.device)[share]
+            hidden = hidden * (draws >= self.dropout) / (1 - self.dropout)
+        return self.projection(self.output(hidden))
 
 
 class Fusion(nn.Module):
@@ -109,22 +124,25 @@ class DomainNetwork(nn.Module):
         size: int,
         ffn_size: int,
         dropout: float,
+        aggregation: str,
     ) -> None:
         super().__init__()
-        self.persona_encoder = PersonaEncoder(personas, ffn_size, size, dropout)
+        self.persona_encoder = PersonaEncoder(personas, ffn_size, size, dropout, aggregation)
         self.item_texts = item_texts
         self.user_fusion = Fusion(size, size)
         self.item_fusion = Fusion(item_texts.table.shape[1], size)
         self.register_buffer("user_ids", torch.zeros(n_users, size))
         self.register_buffer("item_ids", torch.zeros(n_items, size))
 
-    def users(self, users: Tensor) -> tuple[Tensor, Tensor]:
-        """h_u and z_u, each [users, size]."""
-        personas = self.persona_encoder(users)
-        return personas, self.user_fusion(personas, self.user_ids[users])
+    def users(self, users: Tensor, personas: Tensor | None = None) -> Tensor:
+        """z_u, [users, size], from their `personas` h_u where the caller has those."""
+        personas = self.persona_encoder(users) if personas is None else personas
+        return self.user_fusion(personas, self.user_ids.index_select(0, users))
 
     def items(self, items: Tensor) -> Tensor:
         """z_i, [items, size]."""
-        texts, rows = self.item_texts.index[items, 0].unique(return_inverse=True)
-        semantic = self.item_texts.standardise(self.item_texts.table[texts])
-        return self.item_fusion(semantic, self.item_ids.index_select(0, items), rows)
+        texts, rows = self.item_texts, self.item_texts.index[items, 0].clamp(min=0)
+        ids = self.item_ids.index_select(0, items)
+        if len(texts.table) < len(items):
+            return self.item_fusion(texts.standardise(texts.table), ids, rows)
+        return self.item_fusion(texts.standardise(texts.table.index_select(0, rows)), ids)

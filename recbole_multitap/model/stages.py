@@ -17,7 +17,7 @@ from recbole_multitap.recipe import Recipe
 from recbole_multitap.settings import TrainingSettings
 from recbole_multitap.training.trainer import Stage, Trainer
 
-_TRANSFER_SETTINGS = {"transfer_weight", "temperature", "doppelganger"}
+_TRANSFER_SETTINGS = {"transfer_weight", "temperature", "doppelganger", "transfer"}
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ class MultiTAPRecipe(Recipe):
             attend, texts = network.persona_encoder.attend, domain.personas.texts
             weights = in_blocks(lambda users: attend(users)[0], len(domain.users), model.device)
             rows = weights.cpu().numpy()[domain.users.get_indexer(texts.index)].tolist()
-            criteria = list(texts.personas.iloc[0])
+            criteria = domain.personas.criteria
             return texts.assign(attention=[dict(zip(criteria, row, strict=True)) for row in rows])
 
         return {"source": of(model.source, pair.source), "target": of(model.target, pair.target)}
@@ -88,5 +88,5 @@ def pretrain(
 RECIPE = MultiTAPRecipe(
     MultiTAP,
     defaults={"reg_weight": 1e-4, "dropout_prob": 0.1},
-    reads=("ffn_size", *_TRANSFER_SETTINGS),
+    reads=("ffn_size", "aggregation", "masked_criteria", "exact_users", *_TRANSFER_SETTINGS),
 )

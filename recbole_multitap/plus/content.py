@@ -16,7 +16,7 @@ from recbole_multitap.titles import catalogue_titles, whiten
 
 @dataclass(frozen=True)
 class Content:
-    """A row for each item: its whitened title vector, its title's words by TF-IDF, and its brand."""
+    """A row for each item: its whitened title vector, its title's words by TF-IDF, its brand."""
 
     vectors: np.ndarray
     words: sparse.csr_array

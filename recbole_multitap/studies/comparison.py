@@ -124,7 +124,7 @@ def _measure(
         )
         figures |= by_user[prefix].mean().add_prefix(prefix).to_dict()
     figures["coverage"] = len(np.setdiff1d(lists, [0])) / (target.n_items - 1)
-    return figures | {"seconds": record["training_seconds"]}, by_user[""]
+    return figures | {"seconds": sum(record["stage_seconds"].values())}, by_user[""]
 
 
 def _verdict(row: pd.Series, control: pd.Series, k: int) -> str:

@@ -13,7 +13,7 @@ from recbole_multitap.settings import Settings
 
 @dataclass(frozen=True)
 class Entry:
-    """A model with its settings for each seed. `control` is the label of the same without source."""
+    """A model with its settings for each seed. `control` labels the same without its source."""
 
     label: str
     runs: Sequence[Settings]

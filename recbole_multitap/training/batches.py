@@ -1,5 +1,7 @@
 """An epoch's batches, in the forms that RecBole's models take."""
 
+import logging
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,13 +14,20 @@ from recbole.utils import InputType
 from recbole_multitap.data import Domain
 from recbole_multitap.settings import TrainingSettings
 
+log = logging.getLogger("multitap")
+
+DISTINCT_USERS, USER_PLACES = "distinct_users", "user_places"
 # These learn from whole users, as the auto-encoders do, without deriving from their class.
 _BY_USER = {"ENMF"}
 _DRAWS_BY_REJECTION = 20
 
 
 class Batches:
-    """A batch is `train_batch_size` training rows, each with its negatives."""
+    """A batch is `train_batch_size` training rows, each with its negatives.
+
+    Where a model's `steps_touch_every_id`, an epoch would cost the square of the data's size. So
+    past `exact_rows` its batches grow instead of their number.
+    """
 
     def __init__(self, model: Any, domain: Domain, settings: TrainingSettings) -> None:
         rows = domain.shared_rows("train")
@@ -34,6 +43,10 @@ class Batches:
         self._ratings = rows.rating.to_numpy("f4")
         self._n_users = domain.n_users
         self._size = settings.train_batch_size
+        if getattr(model, "steps_touch_every_id", False) and len(rows) > settings.exact_rows:
+            self._size = math.ceil(self._size * len(rows) / settings.exact_rows)
+            log.info("%s: over exact_rows, so a batch has %d rows", domain.name, self._size)
+        self._lists_users = getattr(model, "takes_distinct_users", False)
         self._negatives = settings.train_neg_sample_args.sample_num
         self._pointwise = model.input_type == InputType.POINTWISE
         self._by_user = isinstance(model, AutoEncoderMixin) or type(model).__name__ in _BY_USER
@@ -48,8 +61,23 @@ class Batches:
         negatives = self.negatives(repeated.ravel(), random).reshape(repeated.shape)
         columns = (self._users[order], self._items[order], self._ratings[order], negatives)
         blocks = (torch.from_numpy(column).to(device).split(self._size) for column in columns)
+        distinct = self._distinct_users(columns[0], device)
         for users, items, ratings, negative_items in zip(*blocks, strict=True):
-            yield self._arrange(users, items, ratings, negative_items.T.flatten())
+            fields = self._arrange(users, items, ratings, negative_items.T.flatten())
+            yield Interaction(fields | next(distinct) if self._lists_users else fields)
+
+    def _distinct_users(
+        self, users: np.ndarray, device: torch.device
+    ) -> Iterator[dict[str, torch.Tensor]]:
+        """Each batch's users, and each pair's place among them. To find them in the step, a GPU
+        would have to stop and tell their number."""
+        blocks = np.split(users, range(self._size, len(users), self._size))
+        found, places = zip(*(np.unique(b, return_inverse=True) for b in blocks), strict=True)
+        all_found, all_places = (torch.tensor(np.hstack(x), device=device) for x in (found, places))
+        for ids, rows in zip(
+            all_found.split(list(map(len, found))), all_places.split(self._size), strict=True
+        ):
+            yield {DISTINCT_USERS: ids, USER_PLACES: rows.repeat(self._negatives)}
 
     def negatives(self, users: np.ndarray, random: np.random.Generator) -> np.ndarray:
         """For each entry of `users`, an item that is not among that user's training rows."""
@@ -73,10 +101,10 @@ class Batches:
         items: torch.Tensor,
         ratings: torch.Tensor,
         negatives: torch.Tensor,
-    ) -> Interaction:
+    ) -> dict[str, torch.Tensor]:
         times = self._negatives + self._pointwise
         fields = {"user_id": users.repeat(times), "rating": ratings.repeat(times)}
         if self._pointwise:
             labels = torch.cat([torch.ones_like(items), torch.zeros_like(negatives)]).float()
-            return Interaction(fields | {"item_id": torch.cat([items, negatives]), "label": labels})
-        return Interaction(fields | {"item_id": items.repeat(times), "neg_item_id": negatives})
+            return fields | {"item_id": torch.cat([items, negatives]), "label": labels}
+        return fields | {"item_id": items.repeat(times), "neg_item_id": negatives}

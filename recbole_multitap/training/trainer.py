@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,20 +20,21 @@ from dataset_prep.errors import InputError
 from dataset_prep.storage import fingerprint, locked
 from recbole_multitap.data import Domain
 from recbole_multitap.evaluation import Evaluation
-from recbole_multitap.host.compat import removed_names
 from recbole_multitap.host.metrics import smaller_is_better
 from recbole_multitap.host.models import restore, scorer_of, snapshot
 from recbole_multitap.seeding import seeded
 from recbole_multitap.settings import TrainingSettings
+from recbole_multitap.team import TEAM
 from recbole_multitap.training.batches import Batches
 from recbole_multitap.training.checkpoint import Checkpoint, Progress
+from recbole_multitap.training.epoch import make_optimizer, train_epoch
 
 log = logging.getLogger("multitap")
 
 # Part of every stage's key: raise it when the same inputs would train other weights.
 REVISION = 1
 _LOOP_SETTINGS = {
-    *("seed", "epochs", "stopping_step", "valid_metric"),
+    *("seed", "epochs", "stopping_step", "valid_metric", "exact_rows", "exact_users"),
     *("train_batch_size", "train_neg_sample_args", "learning_rate", "weight_decay"),
 }
 
@@ -68,18 +70,25 @@ class Stage:
 class Trainer:
     """Unfinished stages lie in `checkpoints`, and reusable finished ones in `shared`.
     With `fixed_epochs`, by stage, it refits: nothing is validated. A recipe leaves in `chosen`
-    the model's own settings that it chose from the data."""
+    the model's own settings that it chose from the data. `watch` is told each epoch's number and
+    validation score, and may raise to give the run up."""
 
     device: torch.device
     checkpoints: Path
     shared: Path
     show_progress: bool = False
     fixed_epochs: Mapping[str, int] | None = None
+    watch: Callable[[Stage, int, float], None] | None = None
     chosen: dict[str, Any] = field(default_factory=dict)
     outcomes: dict[str, Progress] = field(default_factory=dict)
     seconds: dict[str, float] = field(default_factory=lambda: defaultdict(float))
     # What the stages that were reused had taken to make.
-    saved_seconds: float = 0.0
+    saved_seconds: dict[str, float] = field(default_factory=dict)
+
+    @property
+    def stage_seconds(self) -> dict[str, float]:
+        """What each stage has cost so far, in this run or in the one that it was reused from."""
+        return {name: own + self.saved_seconds.get(name, 0) for name, own in self.seconds.items()}
 
     @contextmanager
     def timing(self, name: str) -> Iterator[None]:
@@ -92,15 +101,20 @@ class Trainer:
     ) -> dict[str, Tensor]:
         """What `compute` gives, computed once for a run and the others with the same `inputs`."""
         path = self.shared / f"{fingerprint(REVISION, name, inputs)}.safetensors"
+
+        def make() -> Checkpoint:
+            start = time.perf_counter()
+            made = Checkpoint(best={key: t.contiguous() for key, t in compute().items()})
+            made.progress.seconds = time.perf_counter() - start
+            _store(made, path)
+            return made
+
         with self.timing(name):
-            stored = Checkpoint.load(path)
+            stored = _load(path)
             if stored is None:
-                start = time.perf_counter()
-                stored = Checkpoint(best={key: t.contiguous() for key, t in compute().items()})
-                stored.progress.seconds = time.perf_counter() - start
-                _store(stored, path)
+                stored = TEAM.from_leader(make)
             else:
-                self.saved_seconds += stored.progress.seconds
+                self.saved_seconds[name] = stored.progress.seconds
         return stored.best
 
     def fit(self, stage: Stage) -> str:
@@ -112,16 +126,17 @@ class Trainer:
         finished = (self.shared if stage.reusable else self.checkpoints) / f"{key}.safetensors"
         unfinished = self.checkpoints / f"{key}.unfinished.safetensors"
         with self.timing(stage.name):
-            outcome = Checkpoint.load(finished)
+            outcome = _load(finished)
             reused = outcome is not None
             if outcome is None:
                 outcome = self._train(stage, unfinished, fixed)
                 _store(outcome, finished)
             elif stage.reusable:
-                self.saved_seconds += outcome.progress.seconds
+                self.saved_seconds[stage.name] = outcome.progress.seconds
             else:
                 self.seconds[stage.name] += outcome.progress.seconds
-            unfinished.unlink(missing_ok=True)
+            if TEAM.leads:
+                unfinished.unlink(missing_ok=True)
             restore(stage.trained, outcome.best)
         self.outcomes[stage.name] = outcome.progress
         _report(stage, outcome.progress, reused)
@@ -130,7 +145,7 @@ class Trainer:
     def _train(self, stage: Stage, path: Path, fixed: int | None) -> Checkpoint:
         settings = stage.settings
         optimizer = make_optimizer(stage.trained, settings)
-        state = Checkpoint.load(path) or Checkpoint()
+        state = _load(path) or Checkpoint()
         progress = state.progress
         if progress.epoch:
             log.info("%s: resuming after epoch %d", stage.name, progress.epoch)
@@ -177,43 +192,30 @@ class Trainer:
                     state.best = snapshot(stage.trained)
                 state.optimizer = optimizer.state_dict()["state"]
                 progress.seconds += time.perf_counter() - start
-                state.save(path)
+                if self.watch and score is not None:
+                    self.watch(stage, progress.epoch, score)
+                if TEAM.leads:
+                    state.save(path)
                 bar.set_postfix({"loss": loss, stage.criterion_name: score}, refresh=False)
                 bar.update()
         return Checkpoint(progress, state.best)
 
 
+def _load(path: Path) -> Checkpoint | None:
+    return TEAM.from_leader(lambda: Checkpoint.load(path))
+
+
 def _store(checkpoint: Checkpoint, path: Path) -> None:
-    with locked(path.parent / ".lock"):
-        checkpoint.save(path)
+    if TEAM.leads:
+        with locked(path.parent / ".lock"):
+            checkpoint.save(path)
 
 
 def _criterion(stage: Stage) -> Callable[[], float]:
     if stage.criterion:
-        return stage.criterion[1]
-    validation = Evaluation(stage.domain, "valid", stage.settings)
+        return partial(TEAM.from_leader, stage.criterion[1])
+    validation = Evaluation.for_choosing(stage.domain, stage.settings)
     return lambda: validation.criterion(scorer_of(stage.model))
-
-
-def make_optimizer(module: nn.Module, settings: TrainingSettings) -> torch.optim.Optimizer:
-    return torch.optim.Adam(
-        module.parameters(), settings.learning_rate, weight_decay=settings.weight_decay, fused=True
-    )
-
-
-def train_epoch(model: Any, optimizer: torch.optim.Optimizer, batches: Iterable[Any]) -> float:
-    """One pass, and its mean loss."""
-    losses = []
-    with removed_names(), torch.enable_grad():
-        model.train()
-        for batch in batches:
-            optimizer.zero_grad()
-            terms = model.calculate_loss(batch)
-            loss: Any = sum(terms) if isinstance(terms, tuple) else terms
-            loss.backward()
-            optimizer.step()
-            losses.append(loss.detach())
-    return torch.stack(losses).mean().item()
 
 
 def _report(stage: Stage, progress: Progress, reused: bool) -> None:

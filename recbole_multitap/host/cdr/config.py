@@ -15,16 +15,11 @@ from recbole_multitap.host.cdr.options import Phase
 from recbole_multitap.host.cdr.recipe import contract_values
 from recbole_multitap.host.cdr.translate import translate
 from recbole_multitap.host.config import recbole_config
-from recbole_multitap.own_models import OWN_MODELS
+from recbole_multitap.own_models import traits
 from recbole_multitap.recipe import find_recipe
 from recbole_multitap.settings import Settings
 
 _OWN_PHASES = ("SOURCE", "TARGET")
-
-
-def has_phases(model: str) -> bool:
-    """Whether `model` is one of ours that keeps RecBole-CDR's contract, and so is registered."""
-    return model in OWN_MODELS and hasattr(find_recipe(model).model_class, "set_phase")
 
 
 class CheckedConfig(CDRConfig):
@@ -38,7 +33,7 @@ class CheckedConfig(CDRConfig):
     ) -> None:
         named = {"model": getattr(model, "__name__", model)} if model else {}
         given = gather(config_file_list or (), {**(config_dict or {}), **named})
-        is_ours = has_phases(given["model"])
+        is_ours = traits(given["model"]).phases
         if not (is_ours or given["model"] in CDR_MODELS):
             raise InputError(
                 f"RecBole-CDR's entry point cannot look up {given['model']}. Give it to "

@@ -19,7 +19,7 @@ def register() -> None:
     """
     require_package("register()")
     from recbole_multitap.host.cdr import loaders
-    from recbole_multitap.host.cdr.config import CheckedConfig, has_phases
+    from recbole_multitap.host.cdr.config import CheckedConfig
     from recbole_multitap.host.cdr.trainer import RecipeTrainer
 
     # The entry point builds models outside any block of ours.
@@ -31,7 +31,7 @@ def register() -> None:
     ):
         for module in (home, "quick_start.quick_start"):
             setattr(import_module(f"recbole_cdr.{module}"), name, replacement)
-    own = list(filter(has_phases, OWN_MODELS))
+    own = [name for name, model in OWN_MODELS.items() if model.phases]
     for name in own:
         _add_model(name)
     for name in (*own, *CDR_MODELS):

@@ -1,0 +1,58 @@
+"""One pass over the batches, in one process or under DistributedDataParallel."""
+
+from collections.abc import Iterable
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from recbole_multitap.host.compat import removed_names
+from recbole_multitap.settings import TrainingSettings
+from recbole_multitap.team import TEAM
+
+
+def make_optimizer(module: nn.Module, settings: TrainingSettings) -> torch.optim.Optimizer:
+    return torch.optim.Adam(
+        module.parameters(), settings.learning_rate, weight_decay=settings.weight_decay, fused=True
+    )
+
+
+def train_epoch(model: Any, optimizer: torch.optim.Optimizer, batches: Iterable[Any]) -> float:
+    """One pass, and its mean loss."""
+    objective: nn.Module = _Objective(model, optimizer.param_groups[0]["params"])
+    if TEAM.size > 1:
+        objective = DistributedDataParallel(objective, find_unused_parameters=True)
+    losses = []
+    with removed_names(), torch.enable_grad():
+        model.train()
+        for batch in batches:
+            optimizer.zero_grad()
+            loss = objective(batch)
+            loss.backward()
+            optimizer.step()
+            losses.append(loss.detach())
+    return sum(TEAM.gather(torch.stack(losses).mean().item())) / TEAM.size
+
+
+class _Objective(nn.Module):
+    """The loss as a module that holds only what is trained, so that nothing else is exchanged."""
+
+    def __init__(self, model: Any, trained: Iterable[nn.Parameter]) -> None:
+        super().__init__()
+        self.trained = nn.ParameterList(trained)
+        self._loss = partial(_loss_of_share, model)
+
+    def forward(self, batch: Any) -> Tensor:
+        return self._loss(batch)
+
+
+def _loss_of_share(model: Any, batch: Any) -> Tensor:
+    """Its mean over the team is the loss of `batch`. Only a loss that is a mean over rows can be
+    divided here. Any other model gets the whole batch, and may divide the work itself."""
+    if TEAM.size > 1 and getattr(model, "loss_is_a_mean", False) and len(batch) >= TEAM.size:
+        share = batch[TEAM.share]
+        return model.calculate_loss(share) * (len(share) * TEAM.size / len(batch))
+    terms = model.calculate_loss(batch)
+    return sum(terms[1:], terms[0]) if isinstance(terms, tuple) else terms
