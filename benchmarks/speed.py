@@ -13,6 +13,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
@@ -44,6 +45,10 @@ def timed(work: Callable[[], Any]) -> tuple[float, Any]:
     start = time.perf_counter()
     outcome = work()
     return time.perf_counter() - start, outcome
+
+
+def best_of(times: int, work: Callable[[], Any]) -> tuple[float, Any]:
+    return min((timed(work) for _ in range(times)), key=lambda outcome: outcome[0])
 
 
 def peak_gigabytes() -> float:
@@ -78,18 +83,23 @@ def stock_lightgcn(settings: Settings, **values: Any) -> tuple[Trainer, Any]:
     return Trainer(config, model), loaders
 
 
+def rank(trainer: Trainer, loader: Any) -> Any:
+    trainer.model.restore_user_e = None
+    return trainer.evaluate(loader, load_best_model=False)
+
+
 def compare_rankings(settings: Settings, model: Any) -> None:
     target = paper_pair(settings).target
-    ours, metrics = timed(lambda: Evaluation(target, "test", settings).report(scorer_of(model)))
+    # On both sides, the loaders are built beforehand and the propagation is timed.
+    evaluation = Evaluation(target, "test", settings)
+    ours, metrics = best_of(3, lambda: evaluation.report(scorer_of(model)))
     stock = {}
     for users in (1, *STOCK_USERS_A_BATCH):
         values = {"eval_batch_size": users * target.n_items} if users > 1 else {}
         trainer, (train, _, test) = stock_lightgcn(settings, **values)
         copy_embeddings(model, target, trainer.model, train.dataset)
         with removed_names():
-            stock[users], expected = timed(
-                lambda t=trainer, d=test: t.evaluate(d, load_best_model=False)
-            )
+            stock[users], expected = best_of(3 if users > 1 else 1, partial(rank, trainer, test))
         assert metrics == dict(expected), (metrics, expected)
     best = min(STOCK_USERS_A_BATCH, key=stock.__getitem__)
     print(f"Full ranking: {ours:.2f} s, with identical metrics (hit@20 {metrics['hit@20']})")
@@ -101,12 +111,9 @@ def compare_export(settings: Settings, folder: Path) -> None:
     run = load_run(execute(settings.model_copy(update={"model": "BPR", "epochs": 1})))
     users, items = (torch.tensor(np.array(v)) for v in (run.user_vectors(), run.item_vectors()))
     # The fastest bare product that we know: in blocks, into memory that is used again.
-    scores = torch.empty(256, len(items))
+    scores = torch.empty(512, len(items))
     blocks = users.split(len(scores))
-    bare = min(
-        timed(lambda: [torch.mm(block, items.T, out=scores[: len(block)]) for block in blocks])[0]
-        for _ in range(3)
-    )
+    bare, _ = best_of(3, lambda: [torch.mm(b, items.T, out=scores[: len(b)]) for b in blocks])
     print(f"Bare matrix product: {bare:.2f} s")
     for name in ("lists.csv", "lists.parquet"):
         seconds, _ = timed(lambda name=name: load_run(run.path).lists().write(folder / name))
@@ -127,9 +134,8 @@ def main() -> None:
                 stock, _ = timed(lambda: trainer._train_epoch(loaders[0], 0))
             print(f"Stock LightGCN epoch: {stock:.1f} s")
             print(f"  our LightGCN: {lightgcn:.1f} s, {stock / lightgcn:.1f} times as fast")
-            print(
-                f"  Multi-TAP target: {multitap:.1f} s, {multitap / stock:.2f} of it, {memory:.2f} GB"
-            )
+            share = multitap / stock
+            print(f"  Multi-TAP target: {multitap:.1f} s, {share:.2f} of it, in {memory:.2f} GB")
             compare_rankings(settings, model)
         compare_export(settings, folder)
 

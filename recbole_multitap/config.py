@@ -64,6 +64,13 @@ def parse_arguments(arguments: Sequence[str]) -> dict[str, Any]:
     return values
 
 
+def read_yaml_option(text: str, option: str) -> Any:
+    """A block on the command line, or else the file that `text` names."""
+    if text.startswith("{"):
+        return _parse_yaml(text, option)
+    return _parse_yaml(Path(text).expanduser().read_bytes(), text) or {}
+
+
 def merge(base: Mapping[str, Any], update: Mapping[str, Any]) -> dict[str, Any]:
     """`update` laid over `base`, block by block. A dotted key reaches into a block."""
     merged = dict(base)

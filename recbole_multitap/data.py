@@ -111,7 +111,7 @@ class Pair:
 
     @property
     def key(self) -> str:
-        """Equal for the same rows and items on any machine, whose vectors' last digits may not be."""
+        """Equal for the same rows and items on any machine. Vectors would differ in last digits."""
         return fingerprint(
             [replace(d, titles=None).content_key for d in (self.source, self.target)]
         )

@@ -22,6 +22,8 @@ class Evaluation:
         self, domain: Domain, part: str, settings: TrainingSettings, users: np.ndarray | None = None
     ) -> None:
         self._domain, self._settings = domain, settings
+        self._criterion_name, _, k = settings.valid_metric.partition("@")
+        self.criterion_k = int(k)
         wanted = domain.matrix([part], hidden=True)
         users = np.arange(domain.n_users) if users is None else users
         self.users = users[np.diff(wanted.indptr)[users] > 0]
@@ -55,9 +57,12 @@ class Evaluation:
         return self._measure(lists, self._settings.metrics, self._settings.topk, decimals=4)
 
     def criterion(self, scorer: Scorer) -> float:
+        return self.criterion_on(self.lists(scorer, self.criterion_k))
+
+    def criterion_on(self, lists: np.ndarray) -> float:
         """The `valid_metric`, unrounded: on sparse data, four places would tie most epochs."""
-        name, _, k = self._settings.valid_metric.partition("@")
-        (value,) = self._measure(self.lists(scorer, int(k)), [name], [int(k)], 12).values()
+        k = self.criterion_k
+        (value,) = self._measure(lists[:, :k], [self._criterion_name], [k], 12).values()
         return value
 
     def _measure(

@@ -36,7 +36,8 @@ def train_and_save(settings: Settings, folder: RunFolder, key: str) -> None:
     settings = settings.with_options(trainer.chosen)
     with trainer.timing("evaluate"):
         serving = serve_everyone(recipe, model, pair)
-        test = Evaluation(pair.target, "test", settings)
+        valid, test = (Evaluation(pair.target, part, settings) for part in ("valid", "test"))
+        validated = valid.lists(serving, max(*settings.topk, valid.criterion_k))
         tested = test.lists(serving)
         result: dict[str, Any] = {
             "model": settings.model,
@@ -45,7 +46,7 @@ def train_and_save(settings: Settings, folder: RunFolder, key: str) -> None:
             "target": pair.target.name,
             "synthetic": pair.synthetic,
             "refit": settings.refit,
-            "valid": Evaluation(pair.target, "valid", settings).report(serving),
+            "valid": valid.report_on(validated[:, : max(settings.topk)]),
             "test": test.report_on(tested),
             "counts": pair.target.counts,
             "chosen": trainer.chosen,
@@ -73,6 +74,7 @@ def train_and_save(settings: Settings, folder: RunFolder, key: str) -> None:
         facts = write_contents(staged, pair, serving, tensors, recipe.profiles(model, pair))
     record = {
         "key": key,
+        "valid_score": valid.criterion_on(validated),
         "stage_seconds": stage_seconds,
         **facts,
         "training": settings.training,

@@ -36,6 +36,7 @@ class IALSOptions(EASEOptions):
 class PlusOptions(Section):
     without: Annotated[list[PlusPart], Listed] = []
     windows: Literal["time", "per_user"] | None = None
+    penalty: PositiveFloat | None = None
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,7 @@ OWN_MODELS = {
         PlusOptions,
         titles=("source", "target"),
         phases=True,
-        without_source={"without": "source"},
+        without_source={"without": ["source"]},
     ),
     "LightGCN": OwnModel("baselines.lightgcn:RECIPE"),
     "Pop": OwnModel("baselines.unpersonalised:POP", seeded=False),

@@ -2,6 +2,7 @@
 
 from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 
 from dataset_prep.encoders.cached import TextVectors
 from dataset_prep.llm.budget import spending
@@ -18,10 +19,7 @@ def execute(settings: Settings, runs_path: Path = Path("runs")) -> Path:
     """Finish the run that `settings` describe, from wherever it stands, and return its folder.
     Without an `output_dir`, that lies in `runs_path`."""
     source, target = settings.source_domain.dataset, settings.target_domain.dataset
-    model = traits(settings.model)
-    personas = persona_key(settings) if model.personas else None
-    titles = TextVectors.of(settings).identity if model.titles else None
-    key = fingerprint(source, target, split_key(settings), personas, titles, settings.training)
+    key = fingerprint(source, target, split_key(settings), vector_keys(settings), settings.training)
     default = runs_path / f"{source}-{target}-{settings.model.replace(':', '.')}-{key[:8]}"
     folder = RunFolder(settings.output_dir or default)
     with ExitStack() as stack:
@@ -36,3 +34,12 @@ def execute(settings: Settings, runs_path: Path = Path("runs")) -> Path:
         if TEAM.leads:
             folder.tidy()
     return folder.path
+
+
+def vector_keys(settings: Settings) -> list[Any]:
+    """All that decides the vectors that the model reads, given the split."""
+    model = traits(settings.model)
+    return [
+        persona_key(settings) if model.personas else None,
+        TextVectors.of(settings).identity if model.titles else None,
+    ]

@@ -12,7 +12,7 @@ from dataset_prep.errors import InputError
 # From user numbers [users] to scores [users, items], which the caller may overwrite.
 Scorer = Callable[[Tensor], Tensor]
 
-SCORES_A_BATCH = 2**23
+SCORES_A_BATCH = 2**25
 _GROUP = 32
 
 

@@ -70,7 +70,7 @@ class TrainingSettings(Section):
     metrics: Annotated[list[str], Listed, Field(min_length=1)] = ["hit", "ndcg"]
     topk: Annotated[list[PositiveInt], Listed, Field(min_length=1)] = [5, 10, 20]
     valid_metric: str = "ndcg@20"
-    eval_batch_size: PositiveInt = 2**23
+    eval_batch_size: PositiveInt = 2**25
 
     train_epochs: Annotated[list[str], Listed] = []
     pretrain: Pretraining = Pretraining()
@@ -85,6 +85,7 @@ class TrainingSettings(Section):
     # Past these sizes, the parts whose cost would grow with their square are bounded.
     exact_rows: PositiveInt = 150_000
     exact_users: PositiveInt = 10_000
+    bfloat16: bool = True
 
     # Filled from the top-level keys that only the chosen model has, such as `hidden_size_list`.
     options: dict[str, Any] = {}

@@ -60,6 +60,13 @@ class Team:
         whole[self.share] = part
         return _Total.apply(whole)
 
+    def mean_loss(self, loss_of: Callable[[Any], Tensor], batch: Any) -> Tensor:
+        """For a loss that is a mean over rows: the team's results average to the `batch`'s."""
+        if self.size == 1 or len(batch) < self.size:
+            return loss_of(batch)
+        share = batch[self.share]
+        return loss_of(share) * (len(share) * self.size / len(batch))
+
     def gather(self, value: T) -> list[T]:
         """Each process's `value`, in the order of their ranks."""
         values = [value] * self.size

@@ -44,10 +44,10 @@ def test_persona_encoder_follows_equations_10_and_11():
         weights = torch.tensor([math.exp(encoder.query.detach() @ e / 2) for e in personas])
         weights /= weights.sum()
         expected = encoder.projection(encoder.output(encoder.hidden(weights @ personas).relu()))
-        found = encoder.attend(torch.tensor([user]))[0][0]
+        found = encoder.attend(torch.tensor([user]))[0]
         torch.testing.assert_close(found[index[user] >= 0], weights)
         torch.testing.assert_close(encoder(torch.tensor([user]))[0], expected)
-    assert encoder.attend(torch.tensor([1, 3]))[0][:, 1].tolist() == [0, 0]
+    assert encoder.attend(torch.tensor([1, 3]))[:, 1].tolist() == [0, 0]
     encoder(torch.tensor([3])).sum().backward()
     assert all(weights.grad.isfinite().all() for weights in encoder.parameters())
 

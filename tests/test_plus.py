@@ -15,7 +15,7 @@ from recbole_multitap.plus import windows
 from recbole_multitap.plus.content import Content
 from recbole_multitap.plus.network import softmax_loss
 from recbole_multitap.plus.personas import Levels
-from recbole_multitap.plus.signals import NAMES, target_signals
+from recbole_multitap.plus.signals import Signals
 
 
 def run_plus(settings, **changes):
@@ -68,11 +68,8 @@ def test_a_window_knows_nothing_from_its_cutoff_onward(titled):
 def test_signals_match_a_plain_reading_of_the_rows(titled):
     target = titled.target
     history, content = History.of(target, target), Content.of(target, target)
-    signals = target_signals(history, content, new_item_prior=True)
-    pair = {
-        name: signal(np.array([4]))[:, 0].numpy()
-        for name, signal in zip(NAMES["target"]["pair"], signals.pair, strict=True)
-    }
+    signals = Signals.of(history, history, {"target": content}, new_item_prior=True)
+    pair = {name: signal(np.array([4]))[:, 0].numpy() for name, signal in signals.pair.items()}
     rows = target.matrix(["train"]).toarray()
 
     profile = rows[4] @ content.vectors
@@ -181,7 +178,7 @@ def test_it_learns_without_a_cutoff_times_or_an_item_file(pair_in, tmp_path, met
         rows["timestamp"] += rows.user_id.str[1:].astype(int) * DAY
         tables[name] = (rows.drop(columns=["rating", *["timestamp"] * (method == "random")]), None)
     run = run_plus(pair_in(tmp_path, **tables) | {"split": {"method": method}})
-    assert run.result["chosen"] == {"windows": "per_user"}
+    assert run.result["chosen"]["windows"] == "per_user"
     assert on_taste(run.recommend(k=2)) > 0.8
 
 

@@ -1,14 +1,19 @@
 """What all commands share: how they take settings, and how they report."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import wraps
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from dataset_prep.errors import InputError
 from recbole_multitap.config import load_settings, parse_arguments
+from recbole_multitap.settings import Settings
+
+if TYPE_CHECKING:
+    from recbole_multitap.studies.report import Report
 
 
 class Command(click.Command):
@@ -62,3 +67,21 @@ def overrides_command(function: Callable[..., None]) -> click.Command:
         function(config_files, parse_arguments(arguments), **options)
 
     return command
+
+
+seeds_option = click.option(
+    "--seeds", type=click.IntRange(1, 1000), default=5, show_default=True, help="Runs a model."
+)
+
+
+def study_folder(settings: Settings, study: str) -> Path:
+    source, target = (domain.dataset for domain in settings.domains)
+    return settings.output_dir or Path("runs", f"{source}-{target}-{study}")
+
+
+def publish(report: "Report", folder: Path, failures: Collection[str] = ()) -> None:
+    page = report.write(folder)
+    click.echo(report.markdown())
+    click.echo(f"Report: {page}, beside its tables and figures")
+    if failures:
+        raise click.ClickException(f"{', '.join(failures)} failed. The others are reported.")

@@ -1,12 +1,11 @@
 """`multitap compare`."""
 
 import re
-from pathlib import Path
 from typing import Any
 
 import click
 
-from recbole_multitap.cli.common import overrides_command
+from recbole_multitap.cli.common import overrides_command, publish, seeds_option, study_folder
 from recbole_multitap.studies.entries import plan_entries
 
 
@@ -17,9 +16,7 @@ from recbole_multitap.studies.entries import plan_entries
     metavar="A,B,...",
     help="The first is tested against the others. MODEL/key=value changes a setting for one row.",
 )
-@click.option(
-    "--seeds", type=click.IntRange(1, 1000), default=5, show_default=True, help="Runs a model."
-)
+@seeds_option
 @click.option(
     "--source_check",
     type=bool,
@@ -43,19 +40,10 @@ def compare(
     if not names:
         raise click.UsageError("Name a model in --models.")
     entries = plan_entries(names, seeds, config_files, overrides, source_check)
-    settings = entries[0].runs[0]
-    name = f"{settings.source_domain.dataset}-{settings.target_domain.dataset}-compare"
-    folder = settings.output_dir or Path("runs", name)
+    folder = study_folder(entries[0].runs[0], "compare")
 
-    from dataset_prep.storage import locked
-    from recbole_multitap.studies import comparison, report
+    from recbole_multitap.studies import comparison
+    from recbole_multitap.studies.comparison_report import comparison_report
 
     outcome = comparison.compare(entries, folder)
-    with locked(folder / ".lock"):
-        report.write_report(outcome, folder)
-    click.echo(report.markdown(outcome))
-    click.echo(f"Written to {folder / 'comparison'}.md, .tex, .csv, .png and .pdf")
-    if outcome.failures:
-        raise click.ClickException(
-            f"{', '.join(outcome.failures)} failed. The others are reported."
-        )
+    publish(comparison_report(outcome), folder, outcome.failures)

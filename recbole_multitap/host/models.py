@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from recbole_multitap.host.compat import removed_names
 from recbole_multitap.ranking import Scorer, VectorScorer
+from recbole_multitap.team import TEAM
 
 PAIRS_A_PREDICTION = 2**13
 # Models keep these from their last evaluation, even after other weights are loaded.
@@ -21,7 +22,10 @@ _LOOSE_STATE = ("update", "Lt_history", "Lt_count")
 
 
 class BPR(bpr.BPR):
-    loss_is_a_mean = steps_touch_every_id = True
+    steps_touch_every_id = True
+
+    def calculate_loss(self, interaction: Interaction) -> Tensor:
+        return TEAM.mean_loss(super().calculate_loss, interaction)
 
     def vectors(self) -> tuple[Tensor, Tensor]:
         return self.user_embedding.weight, self.item_embedding.weight

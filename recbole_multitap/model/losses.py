@@ -1,6 +1,7 @@
 """The doppelganger (Eq. 12) and the two losses (Eq. 13 and 15)."""
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -9,12 +10,40 @@ from torch.nn import functional
 _WEIGHTS_A_BLOCK = 2**21
 
 
-def doppelgangers(target: Tensor, source: Tensor) -> Tensor:
+class _Attention(torch.autograd.Function):
+    """softmax(queries · sourceᵀ) · source, in the precision of `source`, which gets no gradient.
+
+    In blocks, since the allocator keeps small buffers but maps each large one afresh.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, queries: Tensor, source: Tensor) -> Tensor:
+        ctx.size = max(1, _WEIGHTS_A_BLOCK // len(source) if source.is_cpu else len(queries))
+        weights = [(rows @ source.T).softmax(1) for rows in queries.to(source).split(ctx.size)]
+        doubles = torch.cat([block @ source for block in weights])
+        ctx.save_for_backward(source, *weights)
+        ctx.doubles = doubles
+        return doubles.to(queries, copy=True)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        source, *weights = ctx.saved_tensors
+        means = (gradient * ctx.doubles).sum(1, keepdim=True).to(source).split(ctx.size)
+        blocks = [
+            (rows @ source.T).sub_(mean).mul_(block) @ source
+            for rows, mean, block in zip(
+                gradient.to(source).split(ctx.size), means, weights, strict=True
+            )
+        ]
+        return torch.cat(blocks).to(gradient), None
+
+
+def doppelgangers(target: Tensor, source: Tensor, precision: torch.dtype | None = None) -> Tensor:
     """Eq. 12: each target persona [users, d] attends over all source personas [sources, d]."""
-    queries = target / math.sqrt(target.shape[1])
-    # In blocks, since the allocator keeps small buffers but maps each large one afresh.
-    blocks = queries.split(max(1, _WEIGHTS_A_BLOCK // len(source)))
-    return torch.cat([(block @ source.T).softmax(1) @ source for block in blocks])
+    # A softmax ignores what all its keys share, and a short number would spend its digits on that.
+    centre = source.mean(0)
+    spread = (source - centre).to(precision or source.dtype)
+    return centre + _Attention.apply(target / math.sqrt(target.shape[1]), spread)
 
 
 def transfer_loss(

@@ -17,6 +17,8 @@ from recbole_multitap.team import TEAM
 from recbole_multitap.training.batches import DISTINCT_USERS, USER_PLACES
 
 _IDS_A_BLOCK = 1024
+# Up to here, Eq. 12 is too small a part of a step for bfloat16 to save time.
+_FEW_USERS = 2000
 
 
 class MultiTAP(GeneralRecommender):
@@ -32,6 +34,8 @@ class MultiTAP(GeneralRecommender):
         self.doppelganger = config["doppelganger"]
         self.transfer = config["transfer"]
         self.exact_users = config["exact_users"]
+        is_long = config["bfloat16"] and self.n_users > _FEW_USERS
+        self.precision = torch.bfloat16 if is_long and _has_bfloat16(self.device) else None
         self.reg_weight = config["reg_weight"]
         self.source = _network(config, dataset.source_domain_dataset.domain, "SOURCE")
         self.target = _network(config, dataset.target_domain_dataset.domain, "TARGET")
@@ -91,7 +95,8 @@ class MultiTAP(GeneralRecommender):
             if len(sources) > self.exact_users:
                 drawn = torch.randint(len(sources), (self.exact_users,), device=sources.device)
                 sources = sources.index_select(0, drawn)
-            doubles = TEAM.assemble(doppelgangers(personas[TEAM.share], sources), len(users))
+            own = doppelgangers(personas[TEAM.share], sources, self.precision)
+            doubles = TEAM.assemble(own, len(users))
         return transfer_loss(personas, doubles, self.temperature, TEAM.share)
 
     def vectors(self) -> tuple[Tensor, Tensor]:
@@ -118,6 +123,13 @@ def in_blocks(function: Callable[[Tensor], Tensor], count: int, device: torch.de
     return torch.cat(
         [function(ids) for ids in torch.arange(count, device=device).split(_IDS_A_BLOCK)]
     )
+
+
+def _has_bfloat16(device: torch.device) -> bool:
+    """In hardware. Emulated, it is slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.cpu._is_avx512_bf16_supported()
 
 
 def _network(config: Any, domain: Domain, phase: str) -> DomainNetwork:

@@ -1,12 +1,38 @@
 """One domain's network (Eq. 10, 11 and 14), as plain torch modules."""
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 _ROWS_A_BLOCK = 1024
+# Few enough to stay in a processor's cache.
+_VALUES_A_GATHER = 2**19
+
+
+class _Matches(torch.autograd.Function):
+    """`table[index] @ query`. The gathered vectors are large, so they are never held at once."""
+
+    @staticmethod
+    def forward(ctx: Any, query: Tensor, table: Tensor, index: Tensor) -> Tensor:
+        ctx.save_for_backward(table, index)
+        if len(table) < index.numel():
+            return (table @ query)[index]
+        size = max(1, _VALUES_A_GATHER // len(query)) if table.is_cpu else len(table)
+        blocks = [table.index_select(0, rows) @ query for rows in index.flatten().split(size)]
+        return torch.cat(blocks).view(index.shape)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        table, index = ctx.saved_tensors
+        return _weighted_sums(table, index, gradient).sum(0), None, None
+
+
+def _weighted_sums(table: Tensor, index: Tensor, weights: Tensor) -> Tensor:
+    """[ids, width], from `index` and `weights`, each [ids, slots]."""
+    return functional.embedding_bag(index, table, mode="sum", per_sample_weights=weights)
 
 
 class FrozenTexts(nn.Module):
@@ -61,26 +87,29 @@ class PersonaEncoder(nn.Module):
         self.output = nn.Linear(ffn_size, ffn_size)
         self.projection = nn.Linear(ffn_size, size)
 
-    def attend(self, users: Tensor) -> tuple[Tensor, Tensor]:
-        """Eq. 10: the weights [users, criteria], and the vectors [users, criteria, width] that they
-        weigh. A criterion with no evidence has weight 0."""
-        index = self.texts.index[users]
-        vectors = functional.embedding(index.clamp(min=0), self.texts.table)
-        logits = vectors.new_zeros(index.shape)
+    def attend(self, users: Tensor) -> Tensor:
+        """Eq. 10: the weights [users, criteria]. A criterion with no evidence has weight 0."""
+        texts, index = self.texts, self.texts.index[users]
+        logits = texts.table.new_zeros(index.shape)
         if self.query is not None:
-            logits = vectors @ (self.query / (self.texts.spread * math.sqrt(len(self.query))))
+            query = self.query / (texts.spread * math.sqrt(len(self.query)))
+            logits = _Matches.apply(query, texts.table, index.clamp(min=0))
         weights = logits.masked_fill(index < 0, torch.finfo(logits.dtype).min).softmax(1)
-        return weights * (index >= 0), vectors
+        return weights * (index >= 0)
 
     def forward(self, users: Tensor, share: slice = slice(None)) -> Tensor:
         """Eq. 11: [users, size] for `users[share]`. One with no persona gets the centre's."""
-        weights, vectors = self.attend(users[share])
+        texts, index = self.texts, self.texts.index[users[share]]
+        rows, has_text = index.clamp(min=0), index >= 0
         if self.aggregation == "concat":
-            pooled = (self.texts.standardise(vectors) * (weights[:, :, None] > 0)).flatten(1)
+            vectors = texts.standardise(functional.embedding(rows, texts.table))
+            hidden = self.hidden((vectors * has_text[:, :, None]).flatten(1))
         else:
-            has_persona = weights.detach().sum(1, keepdim=True) > 0
-            pooled = self.texts.standardise((weights[:, None] @ vectors).squeeze(1)) * has_persona
-        hidden = self.hidden(pooled).relu()
+            centred = _weighted_sums(texts.table, rows, self.attend(users[share])) - texts.centre
+            # The rest of standardising waits until after the layer, where there is less to scale.
+            scale = has_text.any(1, keepdim=True) / texts.spread
+            hidden = functional.linear(centred, self.hidden.weight) * scale + self.hidden.bias
+        hidden = hidden.relu()
         if self.training and self.dropout:
             # Drawn for all of `users`, so that the outcome does not depend on how they are shared.
             draws = torch.rand(len(users), hidden.shape[1], device=hidden.device)[share]

@@ -17,7 +17,7 @@ from recbole_multitap.recipe import Recipe
 from recbole_multitap.settings import TrainingSettings
 from recbole_multitap.training.trainer import Stage, Trainer
 
-_TRANSFER_SETTINGS = {"transfer_weight", "temperature", "doppelganger", "transfer"}
+_TRANSFER_SETTINGS = {"transfer_weight", "temperature", "doppelganger", "transfer", "bfloat16"}
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ class MultiTAPRecipe(Recipe):
         def of(network: DomainNetwork, domain: Domain) -> pd.DataFrame:
             assert domain.personas is not None
             attend, texts = network.persona_encoder.attend, domain.personas.texts
-            weights = in_blocks(lambda users: attend(users)[0], len(domain.users), model.device)
+            weights = in_blocks(attend, len(domain.users), model.device)
             rows = weights.cpu().numpy()[domain.users.get_indexer(texts.index)].tolist()
             criteria = domain.personas.criteria
             return texts.assign(attention=[dict(zip(criteria, row, strict=True)) for row in rows])

@@ -11,9 +11,9 @@ from torch import Tensor
 
 from recbole_multitap.data import Pair
 from recbole_multitap.plus.content import Content
-from recbole_multitap.plus.network import Inputs, TargetNetwork, Transfer
-from recbole_multitap.plus.signals import NAMES, Signals
-from recbole_multitap.plus.windows import present_window, user_blocks, window_signals
+from recbole_multitap.plus.network import Network
+from recbole_multitap.plus.signals import Signals, signal_names
+from recbole_multitap.plus.windows import present_window, user_blocks
 
 # Few enough for the hidden layer to stay in the processor's cache.
 _PAIRS_A_PASS = 2**14
@@ -29,26 +29,19 @@ class MultiTAPPlus(GeneralRecommender):
         self.pair = Pair(dataset.source_domain_dataset.domain, dataset.target_domain_dataset.domain)
         without = config["without"] or []
         self.new_item_prior = "new_item_prior" not in without
-        self.network = TargetNetwork(NAMES["target"], without)
         self.reads_source = "source" not in without
-        self.transfer = Transfer(NAMES["source"], without) if self.reads_source else None
-
-    @property
-    def roles(self) -> list[str]:
-        return ["target", "source"] if self.transfer else ["target"]
+        self.roles = ["target", "source"] if self.reads_source else ["target"]
+        self.network = Network(signal_names(self.reads_source), without)
 
     @cached_property
     def content(self) -> dict[str, Content]:
         return {role: Content.of(getattr(self.pair, role), self.pair.target) for role in self.roles}
 
     @cached_property
-    def signals(self) -> dict[str, Signals]:
+    def signals(self) -> Signals:
         """At the end of training."""
-        return window_signals(present_window(self.pair), self.content, self.new_item_prior)
-
-    def forward(self, inputs: Inputs) -> Tensor:
-        scores, hidden = self.network(inputs)
-        return scores + self.transfer(inputs, hidden) if self.transfer else scores
+        present = present_window(self.pair)
+        return Signals.of(present.target, present.source, self.content, self.new_item_prior)
 
     @torch.no_grad()
     def score_anyone(self, users: Tensor) -> Tensor:
@@ -57,20 +50,15 @@ class MultiTAPPlus(GeneralRecommender):
 
     def _score_block(self, users: np.ndarray) -> Tensor:
         """[n_items, users]."""
-        pairs = {
-            role: [signal(users) for signal in found.pair] for role, found in self.signals.items()
-        }
-        inputs = {
-            f"{role}/user": found.user[:, None, users] for role, found in self.signals.items()
-        }
+        pairs = [signal(users) for signal in self.signals.pair.values()]
+        inputs = {"user": self.signals.user[:, None, users]}
         step = _PAIRS_A_PASS // len(users)
         scores = []
         for start in range(0, self.n_items, step):
             items = slice(start, start + step)
-            for role, found in self.signals.items():
-                inputs[f"{role}/pair"] = torch.stack([values[items] for values in pairs[role]])
-                inputs[f"{role}/item"] = found.item[:, items, None]
-            scores.append(self({name: values.to(self.device) for name, values in inputs.items()}))
+            inputs["pair"] = torch.stack([values[items] for values in pairs])
+            inputs["item"] = self.signals.item[:, items, None]
+            scores.append(self.network({name: t.to(self.device) for name, t in inputs.items()}))
         return torch.cat(scores)
 
     def full_sort_predict(self, interaction: Any) -> Tensor:

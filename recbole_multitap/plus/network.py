@@ -5,6 +5,7 @@ Signals come first in every shape: `pair` [signals, items, users], `user` [signa
 """
 
 from collections.abc import Collection, Mapping, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -15,7 +16,7 @@ HIDDEN = 32
 Inputs = Mapping[str, Tensor]
 
 
-def _apply(layer: nn.Linear, values: Tensor) -> Tensor:
+def _apply(layer: Any, values: Tensor) -> Tensor:
     """`layer` along the first axis."""
     flat = values.flatten(1)
     product = (
@@ -39,14 +40,9 @@ class Standardiser(nn.Module):
         self.register_buffer("is_on", torch.tensor(is_on)[:, None, None], persistent=False)
         self.register_buffer("shift", torch.zeros(len(names), 1, 1))
         self.register_buffer("scale", torch.zeros(len(names), 1, 1))
-        self._votes = [
-            n for n, name in enumerate(names) if long_tailed and name.startswith("neighbours/")
-        ]
-        self._overlaps = [
-            n
-            for n, name in enumerate(names)
-            if long_tailed and name in ("text/words", "text/brand")
-        ]
+        compressed = list(enumerate(names)) if long_tailed else []
+        self._votes = [n for n, name in compressed if "neighbours/" in name]
+        self._overlaps = [n for n, name in compressed if name.endswith(("/words", "/brand"))]
 
     def _compress(self, values: Tensor) -> Tensor:
         values = values.clone()
@@ -65,70 +61,62 @@ class Standardiser(nn.Module):
         return self._compress(values).mul_(self.scale).add_(self.shift)
 
 
-class Standardisers(nn.ModuleDict):
-    def __init__(self, names: Mapping[str, Sequence[str]], without: Collection[str]) -> None:
-        super().__init__(
-            {kind: Standardiser(found, without, kind == "pair") for kind, found in names.items()}
-        )
+class Network(nn.Module):
+    """One hidden layer over all signals, beside a linear path.
 
-
-class TargetNetwork(nn.Module):
-    """One hidden layer over the target's signals, beside a linear path.
-
-    The user's own signals set the attention over the matches by criterion, which come last among
-    the pair signals.
+    The source's weights start at zero, and only target rows move them. In the hidden layer they
+    meet the target's signals, which so decide, for each user and item, what the source adds.
+    The user's own signals set the attention over the matches by criterion.
     """
 
     def __init__(self, names: Mapping[str, Sequence[str]], without: Collection[str]) -> None:
         super().__init__()
-        self.standardisers = Standardisers(names, without)
-        self.pair = nn.Linear(len(names["pair"]), HIDDEN + 1, bias=False)
-        self.user = nn.Linear(len(names["user"]), HIDDEN + 1)
-        self.item = nn.Linear(len(names["item"]), HIDDEN + 1, bias=False)
-        self.output = nn.Linear(HIDDEN, 1, bias=False)
-        self._criteria = sum(name.startswith("personas/") for name in names["pair"])
-        self.query = nn.Linear(len(names["user"]), self._criteria)
-        nn.init.zeros_(self.query.weight)
-        nn.init.zeros_(self.query.bias)
+        self.standardisers = nn.ModuleDict(
+            {kind: Standardiser(found, without, kind == "pair") for kind, found in names.items()}
+        )
+        self.layers = nn.ModuleDict(
+            {kind: _first_layer(found, bias=kind == "user") for kind, found in names.items()}
+        )
+        self.output = _zeros(HIDDEN, 1, bias=False)
+        nn.init.uniform_(self.output.weight, -(HIDDEN**-0.5), HIDDEN**-0.5)
+        criteria = [n for n, name in enumerate(names["pair"]) if name.startswith("personas/")]
+        self._criteria = slice(criteria[0], criteria[-1] + 1)
+        self.query = _zeros(len(names["user"]), len(criteria), bias=True)
         self._is_linear = "network" in without
 
     def attention(self, user: Tensor) -> Tensor:
         """[criteria, 1, users], from standardised `user` signals. A criterion of which the data
         says nothing is masked."""
-        is_masked = self.standardisers["pair"].get_buffer("scale")[-self._criteria :] == 0
+        is_masked = self.standardisers["pair"].get_buffer("scale")[self._criteria] == 0
         logits = _apply(self.query, user).masked_fill(is_masked, torch.finfo(user.dtype).min)
         return logits.softmax(0) * ~is_masked
 
-    def forward(self, inputs: Inputs) -> tuple[Tensor, Tensor]:
-        """Scores [items, users], and the hidden layer [HIDDEN, items, users]."""
-        pair, user, item = (
-            scale(inputs[f"target/{kind}"]) for kind, scale in self.standardisers.items()
-        )
-        others = user.new_ones(len(pair) - self._criteria, *user.shape[1:])
-        pair = pair * torch.cat([others, self._criteria * self.attention(user)])
-        layer = _apply(self.pair, pair).add_(_apply(self.user, user)).add_(_apply(self.item, item))
-        linear, hidden = layer.split([1, HIDDEN])
-        hidden = torch.zeros_like(hidden) if self._is_linear else hidden.relu()
-        return (linear + _apply(self.output, hidden))[0], hidden
+    def forward(self, inputs: Inputs) -> Tensor:
+        """Scores [items, users]."""
+        signals = {kind: scale(inputs[kind]) for kind, scale in self.standardisers.items()}
+        attention = self.attention(signals["user"])
+        weights = attention.new_ones(len(signals["pair"]), *attention.shape[1:])
+        weights[self._criteria] = len(attention) * attention
+        signals["pair"] = signals["pair"] * weights
+        pair, user, item = (_apply(layer, signals[kind]) for kind, layer in self.layers.items())
+        linear, hidden = pair.add_(user).add_(item).split([1, HIDDEN])
+        return (linear if self._is_linear else linear + _apply(self.output, hidden.relu()))[0]
 
 
-class Transfer(nn.Module):
-    """What the source adds to a score: each of its signals, times a gate that the target's hidden
-    layer sets for this user and item. The gates start closed, and only target rows open them."""
+def _zeros(inputs: int, outputs: int, bias: bool) -> nn.Linear:
+    """It draws nothing, so the target's first weights are the same with and without a source."""
+    layer: nn.Linear = nn.utils.skip_init(nn.Linear, inputs, outputs, bias=bias)
+    for weights in layer.parameters():
+        nn.init.zeros_(weights)
+    return layer
 
-    def __init__(self, names: Mapping[str, Sequence[str]], without: Collection[str]) -> None:
-        super().__init__()
-        self.standardisers = Standardisers(names, without)
-        self.gates = nn.Linear(HIDDEN, sum(map(len, names.values())))
-        nn.init.zeros_(self.gates.weight)
-        nn.init.zeros_(self.gates.bias)
 
-    def forward(self, inputs: Inputs, hidden: Tensor) -> Tensor:
-        signals = [scale(inputs[f"source/{kind}"]) for kind, scale in self.standardisers.items()]
-        gates = _apply(self.gates, hidden).split([len(values) for values in signals])
-        return torch.stack(
-            [(gate * values).sum(0) for gate, values in zip(gates, signals, strict=True)]
-        ).sum(0)
+def _first_layer(names: Sequence[str], bias: bool) -> nn.Linear:
+    layer = _zeros(len(names), 1 + HIDDEN, bias)
+    own = sum(not name.startswith("source/") for name in names)
+    with torch.no_grad():
+        layer.weight[:, :own] = 0.15 * (2 * torch.rand(1 + HIDDEN, own) - 1)
+    return layer
 
 
 def softmax_loss(scores: Tensor, weight: Tensor, positives: int) -> Tensor:

@@ -1,10 +1,11 @@
-"""All that one domain's history says, at one moment, of each user and each target item.
+"""All that the two domains' histories say, at one moment, of each user and each target item.
 
 A name's prefixes, as in `text/time/drift`, are the parts that `without` can switch off.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -40,15 +41,20 @@ _ITEM = (
     *("text/time/drift", "text/time/brand_trend", "text/time/brand_launch"),
     *(f"personas/{name}" for name in ITEM_CRITERIA),
 )
-# Of a user and an item together, of the user alone, and of the item alone.
-NAMES = {
-    "target": {
-        "pair": (*_EITHER_DOMAIN, *(f"personas/{name}" for name in CATEGORY_CRITERIA)),
-        "user": _USER,
-        "item": _ITEM,
-    },
-    "source": {"pair": _EITHER_DOMAIN, "user": _USER, "item": ("text/time/brand_trend",)},
+_SOURCE = {"pair": _EITHER_DOMAIN, "user": _USER, "item": ("text/time/brand_trend",)}
+_TARGET = {
+    "pair": (*_EITHER_DOMAIN, *(f"personas/{name}" for name in CATEGORY_CRITERIA)),
+    "user": _USER,
+    "item": _ITEM,
 }
+
+
+def signal_names(with_source: bool) -> dict[str, list[str]]:
+    """Of a user and an item together (`pair`), of the `user` alone, and of the `item` alone."""
+    return {
+        kind: [*names, *(f"source/{name}" for name in _SOURCE[kind] if with_source)]
+        for kind, names in _TARGET.items()
+    }
 
 
 class Signal:
@@ -73,39 +79,38 @@ class Signal:
 
 @dataclass(frozen=True)
 class Signals:
-    """`user` is [signals, all users] and `item` is [signals, n_items], in the order of `NAMES`."""
+    """`user` is [signals, all users] and `item` is [signals, n_items], in the order of
+    `signal_names`."""
 
-    pair: Sequence[Signal]
+    pair: Mapping[str, Signal]
     user: Tensor
     item: Tensor
 
+    @classmethod
+    def of(
+        cls, target: History, source: History, content: Mapping[str, Content], new_item_prior: bool
+    ) -> Self:
+        """The source is read where `content` has it."""
+        items, levels = content["target"], Levels.of(target)
+        pair = _pair_signals(target, items, target, items)
+        pair |= {f"personas/{name}": Signal(*sides) for name, sides in levels.matches().items()}
+        user = _user_signals(target, levels)
+        item = _item_signals(target, items, levels, new_item_prior)
+        if theirs := content.get("source"):
+            pair |= _of_source(_pair_signals(source, theirs, target, items))
+            user |= _of_source(_user_signals(source, Levels.of(source)))
+            brand_trend = items.brands @ (theirs.brands.T @ source.trend(TREND_HALF_LIFE))
+            item["source/text/time/brand_trend"] = np.log1p(brand_trend)
+        names = signal_names("source" in content)
+        return cls(
+            {name: pair[name] for name in names["pair"]},
+            torch.from_numpy(np.stack([user[name] for name in names["user"]], dtype="f4")),
+            torch.from_numpy(np.stack([item[name] for name in names["item"]], dtype="f4")),
+        )
 
-def target_signals(history: History, content: Content, new_item_prior: bool) -> Signals:
-    levels = Levels.of(history)
-    pair = _pair_signals(history, content, history, content)
-    pair |= {f"personas/{name}": Signal(*sides) for name, sides in levels.matches().items()}
-    item = _item_signals(history, content, levels, new_item_prior)
-    return _arrange("target", pair, _user_signals(history, levels), item)
 
-
-def source_signals(
-    history: History, content: Content, target: History, target_content: Content
-) -> Signals:
-    pair = _pair_signals(history, content, target, target_content)
-    brand_trend = target_content.brands @ (content.brands.T @ history.trend(TREND_HALF_LIFE))
-    item = {"text/time/brand_trend": np.log1p(brand_trend)}
-    return _arrange("source", pair, _user_signals(history, Levels.of(history)), item)
-
-
-def _arrange(
-    role: str, pair: dict[str, Signal], user: dict[str, np.ndarray], item: dict[str, np.ndarray]
-) -> Signals:
-    def stack(values: dict[str, np.ndarray], kind: str) -> Tensor:
-        return torch.from_numpy(np.stack([values[name] for name in NAMES[role][kind]], dtype="f4"))
-
-    return Signals(
-        [pair[name] for name in NAMES[role]["pair"]], stack(user, "user"), stack(item, "item")
-    )
+def _of_source(signals: Mapping[str, Any]) -> dict[str, Any]:
+    return {f"source/{name}": values for name, values in signals.items()}
 
 
 def _fade(age: np.ndarray) -> np.ndarray:

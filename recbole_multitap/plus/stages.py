@@ -1,9 +1,9 @@
-"""MultiTAPPlus's stages: examples from rolling cutoffs, the target's network, then the transfer."""
+"""MultiTAPPlus's stages: examples from rolling cutoffs, then a network for each penalty."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -15,9 +15,10 @@ from dataset_prep.personas.database import CATEGORY_CRITERIA
 from recbole_multitap.data import Pair
 from recbole_multitap.history import History
 from recbole_multitap.host.dataset import PairDataset
+from recbole_multitap.host.models import restore, snapshot
 from recbole_multitap.plus import windows
 from recbole_multitap.plus.model import MultiTAPPlus
-from recbole_multitap.plus.network import Inputs, TargetNetwork, Transfer, softmax_loss
+from recbole_multitap.plus.network import Inputs, Network, Standardiser, softmax_loss
 from recbole_multitap.plus.personas import Levels
 from recbole_multitap.recipe import Recipe
 from recbole_multitap.seeding import seeded
@@ -26,11 +27,9 @@ from recbole_multitap.training.trainer import Stage, Trainer
 
 # Part of the key of stored examples: raise it when a signal or the sampling changes.
 REVISION = 1
-# The networks are the same size on any data, so one schedule serves: these replace the run's own.
-SCHEDULES = {
-    "target": {"learning_rate": 0.01, "weight_decay": 3e-3, "stopping_step": 2},
-    "transfer": {"learning_rate": 0.001, "weight_decay": 1e-1, "stopping_step": 2},
-}
+# The network is the same size on any data, so one schedule serves: it replaces the run's own.
+SCHEDULE = {"learning_rate": 0.01, "stopping_step": 2}
+PENALTIES = (0.004, 0.012, 0.036)
 MOST_EPOCHS = 6
 DECAY = 0.5
 STEPS_AN_EPOCH = 100
@@ -38,18 +37,12 @@ _SMALLEST_BATCH = 16
 
 
 class Objective(nn.Module):
-    """The loss of the target's network or, given a `transfer`, of that on the frozen network."""
-
-    def __init__(self, network: TargetNetwork, transfer: Transfer | None) -> None:
+    def __init__(self, network: Network) -> None:
         super().__init__()
-        self.network, self.transfer = network, transfer
+        self.network = network
 
     def calculate_loss(self, examples: Inputs) -> Tensor:
-        with torch.set_grad_enabled(torch.is_grad_enabled() and not self.transfer):
-            scores, hidden = self.network(examples)
-        if self.transfer:
-            scores = scores + self.transfer(examples, hidden)
-        return softmax_loss(scores, examples["weight"], windows.POSITIVES)
+        return softmax_loss(self.network(examples), examples["weight"], windows.POSITIVES)
 
     @torch.no_grad()
     def likelihood(self, examples: Inputs, device: torch.device) -> float:
@@ -64,7 +57,6 @@ class PlusRecipe(Recipe):
 
     def train(self, pair: Pair, settings: TrainingSettings, trainer: Trainer) -> MultiTAPPlus:
         kind = settings.options.get("windows") or windows.window_kind(pair.target)
-        trainer.chosen = {"windows": kind}
         model = self.build(pair, settings, trainer.device)
         domains = [getattr(pair, role).content_key for role in model.roles]
         inputs = [REVISION, domains, settings.seed, kind, model.new_item_prior]
@@ -76,34 +68,35 @@ class PlusRecipe(Recipe):
         if not training:
             raise InputError(
                 f"The training rows of {pair.target.name} cannot be divided into earlier and later "
-                "ones, which MultiTAPPlus learns from. Give it more rows, or set windows to per_user."
+                "ones, which MultiTAPPlus learns from. Give it more rows, or set windows to "
+                "per_user."
             )
-        for name, role, trained in (
-            ("target", "target", model.network),
-            ("transfer", "source", model.transfer),
-        ):
-            if trained is None:
-                continue
-            for signals, standardiser in trained.standardisers.items():
-                standardiser.fit(training[f"{role}/{signals}"])
-            objective = Objective(model.network, trained if isinstance(trained, Transfer) else None)
-            schedule = SCHEDULES[name] | {"epochs": min(settings.epochs, MOST_EPOCHS)}
+        for kind_of_signal, standardiser in model.network.standardisers.items():
+            cast(Standardiser, standardiser).fit(training[kind_of_signal])
+        objective, untrained = Objective(model.network).to(trainer.device), snapshot(model.network)
+        likelihood = partial(objective.likelihood, validation or training, trainer.device)
+        schedule = SCHEDULE | {"epochs": min(settings.epochs, MOST_EPOCHS)}
+        given = settings.options.get("penalty")
+        scores, weights = {}, {}
+        for penalty in [given] if given else PENALTIES:
+            restore(model.network, untrained)
             stage = Stage(
-                name=name,
-                model=objective.to(trainer.device),
-                trained=trained,
+                name=f"penalty_{penalty:g}",
+                model=objective,
+                trained=model.network,
                 domain=pair.target,
-                settings=settings.model_copy(update=schedule),
-                inputs=[inputs, name, sorted(settings.options.get("without", []))],
-                stream=name,
+                settings=settings.model_copy(update=schedule | {"weight_decay": penalty}),
+                inputs=[inputs, sorted(settings.options.get("without", []))],
                 batches=partial(_batches, training),
-                criterion=(
-                    "log-likelihood",
-                    partial(objective.likelihood, validation or training, trainer.device),
-                ),
+                criterion=("log-likelihood", likelihood),
                 decay=DECAY,
             )
             trainer.fit(stage)
+            scores[penalty] = trainer.outcomes[stage.name].best_score or 0.0
+            weights[penalty] = snapshot(model.network)
+        best = max(scores, key=scores.__getitem__)
+        restore(model.network, weights[best])
+        trainer.chosen = {"windows": kind, "penalty": best}
         return model
 
     def profiles(self, model: MultiTAPPlus, pair: Pair) -> dict[str, pd.DataFrame]:
@@ -111,11 +104,8 @@ class PlusRecipe(Recipe):
             role: Levels.of(History.of(getattr(pair, role), pair.target)).texts()
             for role in model.roles
         }
-        users = (
-            model.signals["target"]
-            .user[:, None, profiles["target"].index.to_numpy(copy=True)]
-            .to(model.device)
-        )
+        numbers = profiles["target"].index.to_numpy(copy=True)
+        users = model.signals.user[:, None, numbers].to(model.device)
         with torch.no_grad():
             weights = model.network.attention(model.network.standardisers["user"](users))[:, 0].T
         profiles["target"]["attention"] = [

@@ -13,7 +13,7 @@ from torch import Tensor
 from recbole_multitap.data import Domain, Pair
 from recbole_multitap.history import History
 from recbole_multitap.plus.content import Content
-from recbole_multitap.plus.signals import NAMES, Signals, source_signals, target_signals
+from recbole_multitap.plus.signals import Signals
 
 # Each window's labels, as shares of the training rows in time order.
 WINDOWS = ((0.9, 1.0), (0.8, 1.0), (0.7, 0.9), (0.55, 0.75))
@@ -22,10 +22,7 @@ USERS_A_WINDOW = (2400, 600)
 POSITIVES = 8
 NEGATIVES = 96
 _PAIRS_A_BLOCK = 2**20
-_GUIDES = [
-    NAMES["target"]["pair"].index(name)
-    for name in ("text/words", "text/time/profile", "neighbours/time/items")
-]
+_GUIDES = ("text/words", "text/time/profile", "neighbours/time/items")
 
 
 @dataclass(frozen=True)
@@ -62,11 +59,12 @@ def training_windows(pair: Pair, kind: str, random: np.random.Generator) -> Iter
         # As in the test: the items of users who were active before the cutoff.
         catalogue = np.zeros(target.n_items, bool)
         catalogue[known.item] = catalogue[labels.item[labels.user.isin(known.user)]] = True
-        histories = (
-            History.of(d, target, r, now)
-            for d, r in ((pair.source, known_in_source), (target, known))
+        yield Window(
+            History.of(pair.source, target, known_in_source, now),
+            History.of(target, target, known, now),
+            labels,
+            catalogue,
         )
-        yield Window(*histories, labels=labels, catalogue=catalogue)  # type: ignore[misc]
 
 
 def present_window(pair: Pair) -> Window:
@@ -75,17 +73,6 @@ def present_window(pair: Pair) -> Window:
     return Window(
         source, target, pair.target.shared_rows("valid"), np.arange(pair.target.n_items) > 0
     )
-
-
-def window_signals(
-    window: Window, content: dict[str, Content], new_item_prior: bool
-) -> dict[str, Signals]:
-    signals = {"target": target_signals(window.target, content["target"], new_item_prior)}
-    if "source" in content:
-        signals["source"] = source_signals(
-            window.source, content["source"], window.target, content["target"]
-        )
-    return signals
 
 
 def user_blocks(users: np.ndarray, n_items: int) -> list[np.ndarray]:
@@ -99,7 +86,7 @@ def sample_examples(
     """An example for each sampled user: up to `POSITIVES` of their labels, then `NEGATIVES` items.
 
     `weight` [candidates, examples] is 1 for a real positive, and for a negative the number of items
-    that it stands for. The signals are `ROLE/KIND` [signals, candidates or 1, examples].
+    that it stands for. `pair`, `user` and `item` are [signals, candidates or 1, examples].
     """
     seen = window.target.by_user()
     catalogue = window.catalogue & (new_item_prior | (seen.sum(0) > 0))
@@ -116,22 +103,22 @@ def sample_examples(
         [users[has_rows][: USERS_A_WINDOW[0]], users[~has_rows][: USERS_A_WINDOW[1]]]
     )
 
-    signals = window_signals(window, content, new_item_prior)
+    signals = Signals.of(window.target, window.source, content, new_item_prior)
     appeal = _appeal(window.target, catalogue)
     blocks = []
     for block in user_blocks(users, len(catalogue)):
-        pairs = {role: [signal(block) for signal in found.pair] for role, found in signals.items()}
-        guides = [pairs["target"][place] for place in _GUIDES]
+        pairs = {name: signal(block) for name, signal in signals.pair.items()}
+        guides = [pairs[name] for name in _GUIDES]
         negatives, weights = draw_negatives(appeal, guides, taken[block], random)
         items = torch.cat([torch.from_numpy(positives[:, block]), negatives])
-        example = {"weight": torch.cat([items[:POSITIVES] > 0, weights])}
-        for role, found in signals.items():
-            example[f"{role}/pair"] = torch.stack(
-                [values.gather(0, items) for values in pairs[role]]
-            )
-            example[f"{role}/user"] = found.user[:, None, block]
-            example[f"{role}/item"] = found.item[:, items]
-        blocks.append(example)
+        blocks.append(
+            {
+                "weight": torch.cat([items[:POSITIVES] > 0, weights]),
+                "pair": torch.stack([values.gather(0, items) for values in pairs.values()]),
+                "user": signals.user[:, None, block],
+                "item": signals.item[:, items],
+            }
+        )
     return join(blocks)
 
 

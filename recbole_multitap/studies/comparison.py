@@ -29,12 +29,15 @@ METRICS = ("hit", "ndcg")
 @dataclass(frozen=True)
 class Comparison:
     """`table` has a row for each entry that finished, and `verdicts` a sentence for each that
-    reads the source. `p` compares an entry with the first, and `source_p` with its control."""
+    reads the source. `p` compares an entry with the first, and `source_p` with its control.
+    `stages` holds each entry's mean seconds by stage."""
 
     title: str
     k: int
+    valid_metric: str
     users: int
     table: pd.DataFrame
+    stages: dict[str, pd.Series]
     verdicts: dict[str, str]
     failures: dict[str, str]
 
@@ -72,14 +75,20 @@ def summarise(
 ) -> Comparison:
     k = min(settings.topk)
     test = Evaluation(pair.target, "test", settings)
-    rows, by_user = {}, {}
+    rows, by_user, stages = {}, {}, {}
     for label, folders in runs.items():
-        figures, users = zip(
+        figures, users, seconds = zip(
             *(_measure(path, pair.target, test, k) for path in folders), strict=True
         )
         by_seed = pd.DataFrame(figures)
-        deviations = by_seed[list(METRICS)].std().add_suffix("_sd")
-        rows[label] = {"seeds": len(folders), **by_seed.mean(), **deviations}
+        deviations = by_seed[[*METRICS, "valid"]].std().add_suffix("_sd")
+        stages[label] = pd.DataFrame(seconds).mean()
+        rows[label] = {
+            "seeds": len(folders),
+            **by_seed.mean(),
+            **deviations,
+            "seconds": stages[label].sum(),
+        }
         by_user[label] = sum(users) / len(users)
     table = pd.DataFrame(rows).T.rename_axis("model").astype({"seeds": int})
 
@@ -104,13 +113,15 @@ def summarise(
         if kind == "source_p"
     }
     title = f"{pair.source.name} to {pair.target.name}{' (synthetic data)' * pair.synthetic}"
-    return Comparison(title, k, len(test.users), table, verdicts, failures)
+    return Comparison(
+        title, k, settings.valid_metric, len(test.users), table, stages, verdicts, failures
+    )
 
 
 def _measure(
     path: Path, target: Domain, test: Evaluation, k: int
-) -> tuple[dict[str, float], pd.DataFrame]:
-    """One run's figures, and each test user's."""
+) -> tuple[dict[str, float], pd.DataFrame, dict[str, float]]:
+    """One run's figures, each test user's, and its seconds by stage."""
     record = RunFolder(path).open()
     lists = Contents(path, record).tensors("tested")["items"].numpy()[:, :k]
     if lists.shape[1] < k:
@@ -124,7 +135,7 @@ def _measure(
         )
         figures |= by_user[prefix].mean().add_prefix(prefix).to_dict()
     figures["coverage"] = len(np.setdiff1d(lists, [0])) / (target.n_items - 1)
-    return figures | {"seconds": sum(record["stage_seconds"].values())}, by_user[""]
+    return figures | {"valid": record["valid_score"]}, by_user[""], record["stage_seconds"]
 
 
 def _verdict(row: pd.Series, control: pd.Series, k: int) -> str:

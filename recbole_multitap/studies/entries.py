@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from dataset_prep.errors import InputError
+from recbole_multitap.catalogue import resolve_model
 from recbole_multitap.config import ConfigFiles, load_settings, merge, parse_arguments
 from recbole_multitap.own_models import traits
 from recbole_multitap.settings import Settings
@@ -20,6 +21,17 @@ class Entry:
     control: str | None = None
 
 
+def plan_entry(
+    label: str, seeds: int, config_files: ConfigFiles, overrides: Mapping[str, Any]
+) -> Entry:
+    settings = load_settings(config_files, overrides)
+    if settings.refit or settings.overwrite:
+        raise InputError("A study takes neither refit nor overwrite. Use `multitap run` for those.")
+    count = seeds if traits(settings.model).seeded else 1
+    runs = [settings.model_copy(update={"seed": settings.seed + n}) for n in range(count)]
+    return Entry(label, runs)
+
+
 def plan_entries(
     names: Sequence[str],
     seeds: int,
@@ -28,28 +40,21 @@ def plan_entries(
     source_check: bool = True,
 ) -> list[Entry]:
     """Check every model's settings before any runs. A name is `MODEL` or `MODEL/key=value/...`."""
-
-    def entry(
-        label: str, model: str, changes: Mapping[str, Any], control: str | None = None
-    ) -> Entry:
-        settings = load_settings(config_files, merge(overrides, {**changes, "model": model}))
-        if settings.refit or settings.overwrite:
-            raise InputError(
-                "compare takes neither refit nor overwrite. Use `multitap run` for those."
-            )
-        count = seeds if traits(settings.model).seeded else 1
-        runs = [settings.model_copy(update={"seed": settings.seed + n}) for n in range(count)]
-        return Entry(label, runs, control)
-
     entries, controls = {}, {}
     for name in names:
-        model, *parts = re.split(r"/(?=[\w.]+=)", name)
-        changes = parse_arguments([f"--{part}" for part in parts])
-        model = entry(name, model, changes).runs[0].model
+        typed, *parts = re.split(r"/(?=[\w.]+=)", name)
+        model = resolve_model(typed)
+        own = merge(overrides, {**parse_arguments([f"--{part}" for part in parts]), "model": model})
         label = "/".join([model, *parts])
-        cut_off = traits(model).without_source if source_check and not parts else None
-        control = f"{model} without source" if cut_off else None
-        entries[label] = entry(label, model, changes, control)
-        if control and cut_off:
-            controls[control] = entry(control, model, cut_off)
+        entries[label] = plan_entry(label, seeds, config_files, own)
+        if source_check and not parts and (cut_off := traits(model).without_source):
+            # A list grows, so that the control lacks all that the model itself lacks.
+            options = entries[label].runs[0].options
+            cut_off = {
+                key: [*options.get(key, []), *value] if isinstance(value, list) else value
+                for key, value in cut_off.items()
+            }
+            control = f"{model} without source"
+            controls[control] = plan_entry(control, seeds, config_files, merge(own, cut_off))
+            entries[label] = replace(entries[label], control=control)
     return [*entries.values(), *controls.values()]

@@ -1,7 +1,6 @@
 """One pass over the batches, in one process or under DistributedDataParallel."""
 
 from collections.abc import Iterable
-from functools import partial
 from typing import Any
 
 import torch
@@ -37,22 +36,16 @@ def train_epoch(model: Any, optimizer: torch.optim.Optimizer, batches: Iterable[
 
 
 class _Objective(nn.Module):
-    """The loss as a module that holds only what is trained, so that nothing else is exchanged."""
+    """The loss as a module that holds only what is trained, so that nothing else is exchanged.
+
+    The model gets the whole batch. One that does not take its share of it repeats the others' work.
+    """
 
     def __init__(self, model: Any, trained: Iterable[nn.Parameter]) -> None:
         super().__init__()
         self.trained = nn.ParameterList(trained)
-        self._loss = partial(_loss_of_share, model)
+        self._calculate_loss = model.calculate_loss
 
     def forward(self, batch: Any) -> Tensor:
-        return self._loss(batch)
-
-
-def _loss_of_share(model: Any, batch: Any) -> Tensor:
-    """Its mean over the team is the loss of `batch`. Only a loss that is a mean over rows can be
-    divided here. Any other model gets the whole batch, and may divide the work itself."""
-    if TEAM.size > 1 and getattr(model, "loss_is_a_mean", False) and len(batch) >= TEAM.size:
-        share = batch[TEAM.share]
-        return model.calculate_loss(share) * (len(share) * TEAM.size / len(batch))
-    terms = model.calculate_loss(batch)
-    return sum(terms[1:], terms[0]) if isinstance(terms, tuple) else terms
+        terms = self._calculate_loss(batch)
+        return sum(terms[1:], terms[0]) if isinstance(terms, tuple) else terms

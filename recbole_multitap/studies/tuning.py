@@ -1,0 +1,177 @@
+"""Optuna's search for a model's settings. It sees validation rows only."""
+
+import logging
+import math
+import time
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import optuna
+from optuna.storages import RDBStorage
+from optuna.trial import FrozenTrial, TrialState
+from sqlalchemy import URL
+from sqlalchemy.exc import SQLAlchemyError
+
+from dataset_prep.errors import InputError
+from dataset_prep.storage import check_format, fingerprint, locked
+from recbole_multitap.evaluation import Evaluation
+from recbole_multitap.experiment import choose_device, prepare_pair
+from recbole_multitap.host.metrics import smaller_is_better
+from recbole_multitap.host.models import scorer_of
+from recbole_multitap.pipeline import vector_keys
+from recbole_multitap.recipe import find_recipe
+from recbole_multitap.studies.spaces import Space
+from recbole_multitap.training.trainer import Stage, Trainer
+
+log = logging.getLogger("multitap")
+
+FORMAT_VERSION = 1
+# A trial whose worker has been silent for this many seconds is taken for dead, and replaced.
+SILENCE = 60
+_RANDOM_TRIALS = 5
+# Validation scores stay near chance for the first epochs.
+_EPOCHS_BEFORE_PRUNING = 8
+_COUNTED = (TrialState.COMPLETE, TrialState.PRUNED, TrialState.RUNNING)
+
+
+class Search:
+    """One worker of a study. Workers with the same data, settings and space share the study."""
+
+    def __init__(self, space: Space, folder: Path, storage: str | None) -> None:
+        self._space, self._folder = space, folder
+        settings = space.base
+        self._recipe, self._device = find_recipe(settings.model), choose_device(settings)
+        self._pair = prepare_pair(settings)
+        self._deadline = math.inf
+        key = fingerprint(
+            self._pair.key, vector_keys(settings), settings.training, space.dimensions
+        )
+        with locked(folder / ".lock"), _quietly():
+            self.study = optuna.create_study(
+                study_name=f"{settings.model}-{key[:12]}",
+                storage=_open_storage(storage, folder),
+                direction="minimize" if smaller_is_better(settings.valid_metric) else "maximize",
+                pruner=optuna.pruners.MedianPruner(3, _EPOCHS_BEFORE_PRUNING),
+                load_if_exists=True,
+            )
+        found = self.study.user_attrs.get("format_version", FORMAT_VERSION)
+        check_format(found, FORMAT_VERSION, Path(self.study.study_name))
+        self.study.set_user_attr("format_version", FORMAT_VERSION)
+
+    def run(self, trials: int, minutes: float | None) -> FrozenTrial | None:
+        """Work until the study has `trials` or the time is up, and return its best trial. While
+        other workers go on, that is for the last of them to tell, and this returns None."""
+        self._deadline = time.monotonic() + 60 * (minutes or math.inf)
+        with _quietly():
+            while True:
+                while len(self._trials(*_COUNTED)) < trials and not self._is_late():
+                    self.study.optimize(self._objective, n_trials=1)
+                    self._tell_of_latest()
+                if self._others_go_on():
+                    return None
+                # A trial that was waited for may have turned out dead.
+                if len(self._trials(*_COUNTED)) >= trials or self._is_late():
+                    break
+        if not self._trials(TrialState.COMPLETE):
+            reason = self._trials(TrialState.PRUNED)[0].user_attrs["outcome"]
+            raise InputError(f"No trial finished. The first one {reason}")
+        # Of equals the earliest, so that a tie keeps the given settings.
+        complete = self._trials(TrialState.COMPLETE)
+        return next(trial for trial in complete if trial.value == self.study.best_value)
+
+    def _trials(self, *states: TrialState) -> list[FrozenTrial]:
+        return self.study.get_trials(deepcopy=False, states=states)
+
+    def _is_late(self) -> bool:
+        return time.monotonic() > self._deadline and bool(self._trials(TrialState.COMPLETE))
+
+    def _others_go_on(self) -> bool:
+        """Wait for the trials that are running now, and tell whether later ones have begun."""
+        awaited = {trial.number for trial in self._trials(TrialState.RUNNING)}
+        if awaited:
+            log.info(
+                "Waiting for %d running trial(s). A killed one lapses in a minute.", len(awaited)
+            )
+        while running := {trial.number for trial in self._trials(TrialState.RUNNING)}:
+            if running - awaited:
+                return True
+            # Long enough for a worker that ends a trial to begin its next.
+            time.sleep(1)
+            optuna.storages.fail_stale_trials(self.study)
+        return False
+
+    def _objective(self, trial: optuna.Trial) -> float:
+        self._latest = trial.number
+        earlier = [found for found in self._trials(*_COUNTED) if found.number < trial.number]
+        # Seeded by the trial's number, so that workers differ and a resumed study repeats nothing.
+        seed = int(fingerprint(self._space.base.seed, trial.number)[:8], 16)
+        self.study.sampler = optuna.samplers.TPESampler(n_startup_trials=_RANDOM_TRIALS, seed=seed)
+        # The given settings go first, so that tuning cannot end below them.
+        changes = self._space.draw(trial) if earlier else {}
+        trial.set_user_attr("changes", changes)
+        for found in earlier:
+            if found.state == TrialState.COMPLETE and found.user_attrs["changes"] == changes:
+                trial.set_user_attr("outcome", f"repeats trial {found.number}")
+                return found.values[0]
+
+        def give_up(reason: str) -> optuna.TrialPruned:
+            trial.set_user_attr("outcome", reason)
+            return optuna.TrialPruned()
+
+        def watch(stage: Stage, epoch: int, score: float) -> None:
+            if self._is_late():
+                raise give_up("ran out of time")
+            if stage.name in ("target", "both"):
+                trial.report(score, epoch)
+                if trial.should_prune():
+                    raise give_up(f"pruned at epoch {epoch}")
+
+        settings = self._space.settings(changes)
+        with TemporaryDirectory() as scratch:
+            shared = settings.cache_path / "stages"
+            trainer = Trainer(
+                self._device, Path(scratch), shared, settings.show_progress, watch=watch
+            )
+            try:
+                model = self._recipe.train(self._pair, settings, trainer)
+                validation = Evaluation.for_choosing(self._pair.target, settings)
+                score = validation.criterion(scorer_of(model))
+            except InputError as error:
+                raise give_up(f"failed: {error}") from None
+        trial.set_user_attr("outcome", "finished")
+        return score
+
+    def _tell_of_latest(self) -> None:
+        trial = self.study.get_trials(deepcopy=False)[self._latest]
+        score = f", valid {self._space.base.valid_metric} {trial.value:.4f}" if trial.value else ""
+        changes = trial.user_attrs["changes"] or "the given settings"
+        log.info("Trial %d %s%s: %s", trial.number, trial.user_attrs["outcome"], score, changes)
+
+
+def _open_storage(url: str | None, folder: Path) -> RDBStorage:
+    own = URL.create("sqlite", database=str(folder / "study.sqlite")).render_as_string()
+    try:
+        return RDBStorage(url or own, heartbeat_interval=SILENCE // 6, grace_period=SILENCE)
+    except (ImportError, ValueError, SQLAlchemyError) as error:
+        # Not the URL itself, which may hold a password.
+        cause = error.__cause__ if isinstance(error, ImportError) else type(error).__name__
+        raise InputError(
+            f"The study's storage did not open ({cause}). Give --storage as a URL such as "
+            "postgresql://USER@HOST/DATABASE, and install its driver."
+        ) from None
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    level = optuna.logging.get_verbosity()
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    try:
+        with warnings.catch_warnings(
+            action="ignore", category=optuna.exceptions.ExperimentalWarning
+        ):
+            yield
+    finally:
+        optuna.logging.set_verbosity(level)
