@@ -110,8 +110,8 @@ def compare_rankings(settings: Settings, model: Any) -> None:
 def compare_export(settings: Settings, folder: Path) -> None:
     run = load_run(execute(settings.model_copy(update={"model": "BPR", "epochs": 1})))
     users, items = (torch.tensor(np.array(v)) for v in (run.user_vectors(), run.item_vectors()))
-    # The fastest bare product that we know: in blocks, into memory that is used again.
-    scores = torch.empty(512, len(items))
+    # The fastest bare product that we know: in blocks, into aligned memory that is used again.
+    scores = torch.empty(256, len(items) + -len(items) % 16)[:, : len(items)]
     blocks = users.split(len(scores))
     bare, _ = best_of(3, lambda: [torch.mm(b, items.T, out=scores[: len(b)]) for b in blocks])
     print(f"Bare matrix product: {bare:.2f} s")

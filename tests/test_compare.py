@@ -12,8 +12,8 @@ from scipy import stats
 from recbole_multitap import load_run
 from recbole_multitap.cli import main
 from recbole_multitap.config import load_settings
-from recbole_multitap.studies import report
 from recbole_multitap.studies.comparison import Comparison
+from recbole_multitap.studies.comparison_report import comparison_report
 from recbole_multitap.studies.statistics import holm, paired_p
 from recbole_multitap.studies.worker import RunFailed, Worker
 
@@ -127,7 +127,10 @@ def test_labels_stay_text(study, tmp_path):
         .head(1)
         .set_axis([r"=a|$\b{$<i>"])
     )
-    report.write_report(Comparison("R&D", 5, 1, table, {}, {}), tmp_path)
+    comparison = Comparison("R&D", 5, "ndcg@20", 1, table.rename_axis("model"), {}, {}, {})
+    page = comparison_report(comparison).write(tmp_path).read_text(encoding="utf-8")
+    assert "<h1>R&amp;D</h1>" in page
+    assert "&lt;i&gt;</td>" in page
     assert r"| =a\|\$\\b{\$\<i\> |" in (tmp_path / "comparison.md").read_text(encoding="utf-8")
     assert r"=a\textbar{}\$\textbackslash{}b\{\$" in (tmp_path / "comparison.tex").read_text(
         encoding="utf-8"

@@ -1,0 +1,50 @@
+"""A script for torchrun: each model's gradients for one batch, saved by every process."""
+
+import sys
+from pathlib import Path
+
+import torch
+from safetensors.torch import save_file
+
+from recbole_multitap.config import load_settings
+from recbole_multitap.experiment import prepare_pair
+from recbole_multitap.recipe import find_recipe
+from recbole_multitap.seeding import seeded
+from recbole_multitap.team import TEAM, joined
+from recbole_multitap.training.batches import Batches
+from recbole_multitap.training.epoch import train_epoch
+
+CPU = torch.device("cpu")
+# The batch sizes leave the processes unequal shares, or one of them none.
+CASES = [
+    {"model": "MultiTAP", "train_batch_size": 45},
+    {"model": "MultiTAP", "train_batch_size": 1},
+    {"model": "MultiTAP", "transfer": "direct_both"},
+    {"model": "MultiTAP", "doppelganger": "same_user", "aggregation": "concat"},
+    {"model": "MultiTAP", "exact_users": 20},
+    {"model": "LightGCN", "train_batch_size": 45},
+    {"model": "BPR", "train_batch_size": 45},
+    {"model": "NGCF"},
+]
+
+
+def gradients(config):
+    pair, found = prepare_pair(load_settings(config)), {}
+    for number, case in enumerate(CASES):
+        settings = load_settings(config, case)
+        model = find_recipe(settings.model).build(pair, settings, CPU)
+        trained = getattr(model, "network", model)
+        with seeded(0) as random:
+            for name, values in model.named_buffers():
+                if name.endswith("_ids"):
+                    values.normal_()
+            batch = next(Batches(model, pair.target, settings).epoch(random, CPU))
+            train_epoch(model, torch.optim.SGD(trained.parameters(), 0), [batch])
+        found |= {f"{number}/{name}": w.grad.clone() for name, w in trained.named_parameters()}
+    return found
+
+
+if __name__ == "__main__":
+    config = Path(sys.argv[1])
+    with joined(load_settings(config)):
+        save_file(gradients(config), config.with_name(f"{TEAM.rank}.safetensors"))

@@ -1,0 +1,142 @@
+"""Past the paper's size, past one process, and off the CPU."""
+
+import logging
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+import team_gradients
+import torch
+import yaml
+from safetensors.torch import load_file
+
+import recbole_multitap
+from recbole_multitap.evaluation import Evaluation
+from recbole_multitap.recipe import find_recipe
+from recbole_multitap.settings import TrainingSettings
+from recbole_multitap.training.batches import Batches
+from recbole_multitap.training.epoch import make_optimizer
+
+CPU = torch.device("cpu")
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+# `multitap`, whose leader is killed just before its nth checkpoint. The others may write no file.
+KILLED_LEADER = """
+import os, sys
+from recbole_multitap.cli import main
+
+left = [int(sys.argv[1])]
+
+def watch(event, arguments):
+    if event == "os.rename" and "__pycache__" not in str(arguments[1]):
+        assert os.environ["RANK"] == "0", arguments
+        left[0] -= str(arguments[1]).endswith(".unfinished.safetensors")
+        if left[0] == 0:
+            os.kill(os.getpid(), 9)
+
+sys.addaudithook(watch)
+main(sys.argv[2:])
+"""
+
+
+def torchrun(*arguments):
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc_per_node=2"]
+    loopback = ["--rdzv_backend=c10d", "--rdzv_endpoint=127.0.0.1:0", "--local_addr=127.0.0.1"]
+    command = [*launcher, *loopback, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=300)
+
+
+@pytest.fixture
+def config(quick, tmp_path, monkeypatch):
+    if sys.platform == "linux":
+        monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    (tmp_path / "c.yaml").write_text(yaml.safe_dump(quick))
+    return tmp_path / "c.yaml"
+
+
+def test_two_processes_give_the_gradients_of_one(config, tmp_path):
+    outcome = torchrun(team_gradients.__file__, config)
+    assert outcome.returncode == 0, outcome.stderr
+    alone = team_gradients.gradients(config)
+    for rank in (0, 1):
+        found = load_file(tmp_path / f"{rank}.safetensors")
+        torch.testing.assert_close(found, alone, rtol=1e-4, atol=1e-6)
+
+
+def test_a_killed_job_resumes_with_one_writer_and_ends_like_one_process(config, tmp_path, pair_in):
+    (tmp_path / "job.py").write_text(KILLED_LEADER)
+    arguments = ["run", f"--config_files={config}"]
+    # Three epochs a stage, so the eleventh is the target's second.
+    assert torchrun(tmp_path / "job.py", 11, *arguments).returncode != 0
+    resumed = torchrun(tmp_path / "job.py", -1, *arguments)
+    assert resumed.returncode == 0, resumed.stderr
+    assert resumed.stderr.count("target: resuming after epoch 1") == 1
+    assert resumed.stdout.count("Run folder") == 1
+
+    job, alone = (
+        recbole_multitap.load_run(tmp_path / "run"),
+        recbole_multitap.run(**pair_in(tmp_path / "alone")),
+    )
+    assert job.result["test"] == pytest.approx(alone.result["test"], abs=0.002)
+    pd.testing.assert_frame_equal(job.user_vectors(), alone.user_vectors(), atol=1e-3)
+
+
+@pytest.mark.parametrize("model", ["MultiTAPPlus", "EASE"])
+def test_models_that_divide_only_their_ranking_give_the_result_of_one(config, tmp_path, model):
+    outcome = torchrun(
+        "-m", "recbole_multitap", "run", f"--config_files={config}", f"--model={model}"
+    )
+    assert outcome.returncode == 0, outcome.stderr
+    alone = recbole_multitap.run(model, config, output_dir=tmp_path / "alone")
+    assert recbole_multitap.load_run(tmp_path / "run").result["test"] == alone.result["test"]
+
+
+@pytest.mark.parametrize(("model", "steps"), [("LightGCN", 5), ("MultiTAP", 18)])
+def test_past_exact_rows_an_epoch_over_the_whole_graph_takes_no_more_steps(
+    pair, model, steps, caplog
+):
+    caplog.set_level(logging.INFO, "multitap")
+    settings = TrainingSettings(train_batch_size=20, exact_rows=100)
+    batches = Batches(find_recipe(model).build(pair, settings, CPU), pair.target, settings)
+    sizes = [len(batch) for batch in batches.epoch(np.random.default_rng(0), CPU)]
+    assert (len(sizes), sum(sizes)) == (steps, 3 * 360)
+    assert ("a batch has 72 rows" in caplog.text) == (model == "LightGCN")
+
+
+def test_past_exact_users_epochs_are_chosen_on_a_sample_and_all_are_reported(
+    pair, quick, metrics_of
+):
+    samples = [
+        Evaluation.for_choosing(pair.target, TrainingSettings(exact_users=25, seed=seed)).users
+        for seed in (1, 2)
+    ]
+    assert len(set(samples[0])) == 25
+    np.testing.assert_array_equal(*samples)
+    run = recbole_multitap.run(**quick, exact_users=25)
+    assert metrics_of(run, quick).items() <= run.result["test"].items()
+
+
+@pytest.mark.parametrize("model", ["MultiTAP", "LightGCN", "BPR"])
+@pytest.mark.parametrize("device", ["meta", pytest.param("cuda", marks=needs_gpu)])
+def test_a_step_off_the_cpu_reads_no_value_back(pair, model, device):
+    """A meta tensor has no values, so a step that would make a GPU wait for one fails on it."""
+    settings, device = TrainingSettings(train_batch_size=100), torch.device(device)
+    model = find_recipe(model).build(pair, settings, device)
+    trained = getattr(model, "network", model)
+    batches = list(Batches(model, pair.target, settings).epoch(np.random.default_rng(0), device))
+    on_gpu = device.type == "cuda"
+    optimizer = (
+        make_optimizer(trained, settings) if on_gpu else torch.optim.SGD(trained.parameters())
+    )
+    try:
+        for batch in batches:
+            model.calculate_loss(batch).backward()
+            optimizer.step()
+            if on_gpu:
+                torch.cuda.set_sync_debug_mode("error")
+    finally:
+        if on_gpu:
+            torch.cuda.set_sync_debug_mode("default")
+    assert {weights.grad.device.type for weights in trained.parameters()} == {device.type}
