@@ -1,4 +1,4 @@
-"""A synthetic pair at the size of the paper's Elec → Home, with random 3,072-wide personas."""
+"""A synthetic pair at the size of the paper's Elec → Home, or at a multiple of it."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -23,31 +23,45 @@ def long_tail(random: np.random.Generator, count: int, size: int | tuple[int, in
     return random.choice(count, size, p=weights / weights.sum())
 
 
-def write_domain(folder: Path, name: str, random: np.random.Generator) -> dict[str, str]:
-    n_items, train, valid, test = SIZES[name]
+def choose_items(random: np.random.Generator, users: np.ndarray, n_items: int) -> np.ndarray:
+    """Half of the choices fall in the user's favourite category, the same in both domains."""
+    items = long_tail(random, n_items - CATEGORIES, len(users))
+    favourites = items - items % CATEGORIES + users % CATEGORIES
+    return np.where(random.random(len(users)) < 0.5, favourites, items)
+
+
+def write_domain(
+    folder: Path, name: str, scale: float, random: np.random.Generator
+) -> dict[str, str]:
+    n_users, n_items, train, valid, test = (round(scale * n) for n in (USERS, *SIZES[name]))
     # Every user and item occurs, and test - valid users have an odd number of later rows.
-    activity = random.lognormal(0, 0.8, USERS)
-    early = 1 + random.multinomial(train - USERS, activity / activity.sum())
-    later = 2 * (1 + random.multinomial(valid - USERS, activity / activity.sum()))
+    activity = random.lognormal(0, 0.8, n_users)
+    early = 1 + random.multinomial(train - n_users, activity / activity.sum())
+    later = 2 * (1 + random.multinomial(valid - n_users, activity / activity.sum()))
     later[: test - valid] += 1
-    users = np.concatenate([np.repeat(np.arange(USERS), counts) for counts in (early, later)])
-    items = long_tail(random, n_items, len(users))
+    users = np.concatenate([np.repeat(np.arange(n_users), counts) for counts in (early, later)])
+    items = choose_items(random, users, n_items)
     anchors = random.permutation(len(users))[:n_items]
     items[anchors] = np.arange(n_items)
     order = np.concatenate([anchors, np.setdiff1d(np.arange(len(users)), anchors)])
     while len(repeats := order[pd.Series((users * n_items + items)[order]).duplicated()]):
-        items[repeats] = long_tail(random, n_items, len(repeats))
+        items[repeats] = choose_items(random, users[repeats], n_items)
     offsets = random.integers(1, 4 * YEAR, len(users))
     times = CUTOFF + np.where(np.arange(len(users)) < train, -offsets, offsets)
     tables = {
-        "interactions": {"user_id": users, "item_id": items, "timestamp": times},
+        "interactions": {
+            "user_id": users,
+            "item_id": items,
+            "timestamp": times,
+            "rating": random.integers(1, 6, len(users)),
+        },
         "items": {
             "item_id": np.arange(n_items),
             "title": [
                 " ".join(f"w{word}" for word in row)
                 for row in long_tail(random, WORDS, (n_items, 12))
             ],
-            "category": random.integers(CATEGORIES, size=n_items),
+            "category": np.arange(n_items) % CATEGORIES,
             "price": random.lognormal(3, 1, n_items).round(2),
         },
     }
@@ -56,11 +70,17 @@ def write_domain(folder: Path, name: str, random: np.random.Generator) -> dict[s
     return {"dataset": name} | {kind: str(folder / f"{name}.{kind}.csv") for kind in tables}
 
 
-def paper_settings(folder: Path, **changes: object) -> Settings:
+def write_pair(folder: Path, scale: float = 1) -> dict[str, object]:
+    """Write both domains at `scale` times the paper's size, and return settings that name them."""
     random = np.random.default_rng(0)
-    values = {f"{name}_domain": write_domain(folder, name, random) for name in SIZES}
-    fixed = {"split": {"cutoff": "2019-01-01"}, "data_path": folder / "prepared", "use_gpu": False}
-    return load_settings((), values | fixed | {"show_progress": False} | changes)
+    domains = {f"{name}_domain": write_domain(folder, name, scale, random) for name in SIZES}
+    return domains | {"split": {"cutoff": "2019-01-01"}, "data_path": str(folder / "prepared")}
+
+
+def paper_settings(folder: Path, **changes: object) -> Settings:
+    return load_settings(
+        (), write_pair(folder) | {"use_gpu": False, "show_progress": False} | changes
+    )
 
 
 def paper_pair(settings: Settings, *, personas: bool = False) -> Pair:

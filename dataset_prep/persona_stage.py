@@ -6,7 +6,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
 from dataset_prep.encoders.cached import TextVectors
@@ -135,10 +134,11 @@ class _Stages:
                 (folder.item_vectors, folder.item_index),
             ]
             folder.begin("vectors")
-            for (label, tables, for_items), paths in zip(kinds, files, strict=True):
+            for (label, tables, for_items), (vectors, index) in zip(kinds, files, strict=True):
                 texts = _distinct([tables[position]])
-                vectors = self._encoder.encode(texts, label, for_items=for_items)
-                _save_vectors(tables[position], texts, vectors, *paths)
+                with replacing(vectors) as partial:
+                    self._encoder.encode(texts, label, for_items=for_items, into=partial)
+                _save_index(tables[position], texts, index)
             folder.finish(
                 "vectors",
                 self._vectors_key(folder),
@@ -202,12 +202,8 @@ def _distinct(tables: Iterable[pd.DataFrame]) -> list[str]:
     return sorted({cell for cell in cells if isinstance(cell, str)})
 
 
-def _save_vectors(
-    table: pd.DataFrame, texts: list[str], vectors: np.ndarray, vectors_path: Path, index_path: Path
-) -> None:
-    """Store the vector of each distinct text, and for each cell its row, or -1 for no text."""
+def _save_index(table: pd.DataFrame, texts: list[str], path: Path) -> None:
+    """Store each cell's row among the vectors of `texts`, or -1 for no text."""
     rows = pd.Index(texts, dtype=object).get_indexer(table.to_numpy(object).ravel())
-    with replacing(vectors_path) as partial:
-        np.save(partial, vectors)
-    with replacing(index_path) as partial:
+    with replacing(path) as partial:
         pd.DataFrame(rows.reshape(table.shape), table.index, table.columns).to_parquet(partial)

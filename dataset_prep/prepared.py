@@ -49,8 +49,8 @@ def read_personas(folder: DomainFolder) -> pd.DataFrame:
 
 def read_vectors(folder: DomainFolder) -> tuple[Vectors, Vectors]:
     """The persona vectors and the item vectors."""
-    # Copy-on-write, because torch wants arrays that it may write to.
+    # Read-only: the system would set memory aside for the whole of a writable map.
     return (
-        Vectors(np.load(folder.persona_vectors, "c"), pd.read_parquet(folder.persona_index)),
-        Vectors(np.load(folder.item_vectors, "c"), pd.read_parquet(folder.item_index)),
+        Vectors(np.load(folder.persona_vectors, "r"), pd.read_parquet(folder.persona_index)),
+        Vectors(np.load(folder.item_vectors, "r"), pd.read_parquet(folder.item_index)),
     )

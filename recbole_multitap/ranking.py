@@ -12,8 +12,12 @@ from dataset_prep.errors import InputError
 # From user numbers [users] to scores [users, items], which the caller may overwrite.
 Scorer = Callable[[Tensor], Tensor]
 
-SCORES_A_BATCH = 2**24
 _GROUP = 32
+
+
+def users_a_batch(n_items: int, scores_a_batch: int | None) -> int:
+    """Unless given, 256 users or more, since fewer slow the product down; and under 1 GB."""
+    return max(1, (scores_a_batch or min(max(2**24, 256 * n_items), 2**28)) // n_items)
 
 
 class VectorScorer:
@@ -45,12 +49,12 @@ class Ranker:
         seen: sparse.csr_array,
         seed: int,
         barred: np.ndarray | None = None,
-        scores_a_batch: int = SCORES_A_BATCH,
+        scores_a_batch: int | None = None,
     ) -> None:
         self._n_items = n_items
         self._seen = seen[:, :n_items]
         self._barred = torch.tensor([0] if barred is None else [0, *barred])
-        self._batch = max(1, scores_a_batch // n_items)
+        self._batch = users_a_batch(n_items, scores_a_batch)
         random = np.random.default_rng(seed)
         self._item_lots = torch.from_numpy(random.permutation(n_items)).int()
         self._user_turns = torch.from_numpy(random.integers(n_items, size=seen.shape[0])).int()

@@ -70,7 +70,7 @@ class TrainingSettings(Section):
     metrics: Annotated[list[str], Listed, Field(min_length=1)] = ["hit", "ndcg"]
     topk: Annotated[list[PositiveInt], Listed, Field(min_length=1)] = [5, 10, 20]
     valid_metric: str = "ndcg@20"
-    eval_batch_size: PositiveInt = 2**24
+    eval_batch_size: PositiveInt | None = None
 
     train_epochs: Annotated[list[str], Listed] = []
     pretrain: Pretraining = Pretraining()

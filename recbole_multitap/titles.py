@@ -6,9 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
-from sklearn.preprocessing import normalize
 
-from dataset_prep.encoders.cached import encode_item_texts
+from dataset_prep.encoders.cached import TextVectors, encode_item_texts
+from dataset_prep.llm.fetch import Estimate
 from dataset_prep.settings import PrepSettings
 from recbole_multitap.data import Domain, TextFeatures
 
@@ -17,10 +17,21 @@ log = logging.getLogger("multitap")
 WHITENED_WIDTH = 192
 
 
-def with_titles(domain: Domain, settings: PrepSettings) -> Domain:
-    """`domain` with its catalogue's titles encoded. Shops' exports often leave HTML entities in."""
+def _distinct_titles(domain: Domain) -> tuple[np.ndarray, pd.Index]:
+    """Shops' exports often leave HTML entities in."""
     titles = domain.items.title.iloc[: domain.n_items].map(html.unescape, na_action="ignore")
-    index, distinct = pd.factorize(titles, sort=True)
+    return pd.factorize(titles, sort=True)
+
+
+def estimate_titles(domain: Domain, settings: PrepSettings) -> list[Estimate]:
+    """The calls that `with_titles` would make."""
+    texts = list(_distinct_titles(domain)[1])
+    return TextVectors.of(settings).estimate(texts, f"{domain.name} titles", for_items=True)
+
+
+def with_titles(domain: Domain, settings: PrepSettings) -> Domain:
+    """`domain` with its catalogue's titles encoded."""
+    index, distinct = _distinct_titles(domain)
     table = np.zeros((1, 1), np.float32)
     if len(distinct):
         table = encode_item_texts(list(distinct), settings, f"{domain.name} titles")
@@ -50,4 +61,5 @@ def whiten(vectors: np.ndarray, target: Domain) -> np.ndarray:
     if not vectors.any():
         return np.zeros((len(vectors), projection.shape[1]), np.float32)
     projected = (vectors - centre.astype("f4")) @ projection.astype("f4")
-    return normalize(projected * vectors.any(1, keepdims=True))
+    lengths = np.linalg.norm(projected, axis=1, keepdims=True).clip(min=1e-12)
+    return projected * (vectors.any(1, keepdims=True) / lengths)

@@ -1,9 +1,11 @@
 """Vectors for texts, each distinct text encoded once."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
+from numpy.lib.format import open_memmap
 
 from dataset_prep.cache import Cache
 from dataset_prep.encoders.local import LocalEncoder
@@ -37,15 +39,18 @@ class TextVectors:
         with Cache(self._cache_file) as cache:
             self._encoder.store(texts, _step_name(label), cache, for_items)
 
-    def encode(self, texts: Sequence[str], label: str, *, for_items: bool = False) -> np.ndarray:
-        """Unit vectors [texts, width]."""
+    def encode(
+        self, texts: Sequence[str], label: str, *, for_items: bool = False, into: Path | None = None
+    ) -> np.ndarray:
+        """Unit vectors [texts, width]. Written `into` a .npy file, they need not fit in memory."""
         self.store(texts, label, for_items=for_items)
-        table = np.empty((0, 0), "<f4")
+        allocate: Callable[..., np.ndarray] = partial(open_memmap, into, "w+") if into else np.empty
+        table = allocate(shape=(0, 0), dtype="<f4")
         with Cache(self._cache_file) as cache:
             for row, text in enumerate(texts):
                 vector = self._encoder.load(text, cache, for_items)
                 if row == 0:
-                    table = np.empty((len(texts), len(vector)), "<f4")
+                    table = allocate(shape=(len(texts), len(vector)), dtype="<f4")
                 if len(vector) != table.shape[1]:
                     raise InputError(
                         f"{self._cache_file} has vectors {table.shape[1]} and {len(vector)} wide "

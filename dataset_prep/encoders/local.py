@@ -70,7 +70,13 @@ class LocalEncoder:
 
     def _encode(self, texts: Sequence[str]) -> Iterator[np.ndarray]:
         limit = self._model.max_seq_length or inf
-        split = [list(split_text(text, self._count_tokens, limit)) for text in texts]
+        # A text has fewer tokens than twice its bytes, so most need no counting.
+        split = [
+            list(split_text(text, self._count_tokens, limit))
+            if 2 * len(text.encode()) > limit
+            else [(text, 1)]
+            for text in texts
+        ]
         flat = [piece for pieces in split for piece, _ in pieces]
         vectors = iter(self._model.encode(flat, normalize_embeddings=True, show_progress_bar=False))
         for pieces in split:

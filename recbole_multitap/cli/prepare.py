@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 import click
 
 from recbole_multitap.cli.common import settings_command
+from recbole_multitap.own_models import traits
 from recbole_multitap.settings import Settings
 
 if TYPE_CHECKING:
@@ -13,15 +14,25 @@ if TYPE_CHECKING:
 
 @settings_command
 def prepare(settings: Settings, dry_run: bool) -> None:
-    """Split both domains, and write and encode their personas, without training."""
+    """Split both domains, and write and encode the texts that the model reads, without training."""
     from dataset_prep.persona_stage import Forecast
     from dataset_prep.prepare import forecast_pair, prepared_pair
+    from recbole_multitap.data import load_pair
+    from recbole_multitap.titles import estimate_titles, with_titles
 
-    personas = settings.model == "MultiTAP"
-    if dry_run:
-        _show(forecast_pair(settings) if personas else Forecast([], None), settings.budget)
+    model = traits(settings.model)
+    if dry_run and model.personas:
+        _show(forecast_pair(settings), settings.budget)
         return
-    with prepared_pair(settings, personas=personas) as folders:
+    with prepared_pair(settings, personas=model.personas) as folders:
+        pair = load_pair(*folders, personas=False) if model.titles else None
+        titled = [getattr(pair, role) for role in model.titles]
+        if dry_run:
+            steps = [step for domain in titled for step in estimate_titles(domain, settings)]
+            _show(Forecast(steps, None), settings.budget)
+            return
+        for domain in titled:
+            with_titles(domain, settings)
         for folder in folders:
             click.echo(folder.path)
 

@@ -1,5 +1,6 @@
 """Multi-TAP as a RecBole model, with RecBole-CDR's phases."""
 
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -134,9 +135,10 @@ def _has_bfloat16(device: torch.device) -> bool:
 
 def _network(config: Any, domain: Domain, phase: str) -> DomainNetwork:
     def frozen(features: TextFeatures, known: Tensor) -> FrozenTexts:
-        return FrozenTexts(
-            torch.from_numpy(features.table), torch.from_numpy(features.index), known
-        )
+        # torch warns of any read-only array, and nothing writes to this one.
+        with warnings.catch_warnings(action="ignore", category=UserWarning):
+            table = torch.from_numpy(features.table)
+        return FrozenTexts(table, torch.from_numpy(features.index), known)
 
     assert domain.personas is not None
     users = domain.personas.users

@@ -5,7 +5,7 @@ A name's prefixes, as in `text/time/drift`, are the parts that `without` can swi
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 import torch
@@ -19,7 +19,7 @@ from recbole_multitap.model.graph import SparseMatrix
 from recbole_multitap.plus.content import Content
 from recbole_multitap.plus.personas import Levels
 
-Matrix = np.ndarray | sparse.sparray
+Matrix: TypeAlias = np.ndarray | sparse.sparray
 
 # In the units of `History`.
 HALF_LIVES = (1 / 32, 1 / 8, 1 / 2)

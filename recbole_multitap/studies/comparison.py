@@ -89,7 +89,7 @@ def summarise(
             **deviations,
             "seconds": stages[label].sum(),
         }
-        by_user[label] = sum(users) / len(users)
+        by_user[label] = pd.concat(users).groupby(level=0).mean()
     table = pd.DataFrame(rows).T.rename_axis("model").astype({"seeds": int})
 
     first = table.index[0]
@@ -127,7 +127,8 @@ def _measure(
     if lists.shape[1] < k:
         raise InputError("Give every model the same topk.")
     is_warm = np.pad(target.popularity > 0, (0, len(target.items) - target.n_items))
-    figures, by_user = {}, {}
+    figures: dict[str, float] = {}
+    by_user = {}
     for prefix, items in (("", 1), ("warm_", is_warm), ("cold_", ~is_warm)):
         hits, wanted = judge(lists, (test.wanted * items).tocsr())
         by_user[prefix] = pd.DataFrame(

@@ -4,6 +4,7 @@ import textwrap
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from io import BytesIO
+from typing import Any
 
 import matplotlib
 import pandas as pd
@@ -11,7 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.font_manager import get_font_names
 
 BLUE, ORANGE, GREY = "#0072b2", "#d55e00", "#9aa5b1"
-_STYLE = {
+_STYLE: dict[Any, Any] = {
     "font.size": 9,
     "axes.titlesize": 9,
     "axes.spines.top": False,

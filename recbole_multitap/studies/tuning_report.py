@@ -70,8 +70,8 @@ def _history(table: pd.DataFrame, metric: str) -> Figure:
     axes.step(table.trial, best.ffill(), where="post", color=BLUE, label="Best so far")
     axes.plot(table.trial, table.score, "o", color=BLUE, markersize=4, label="Finished")
     stopped = table.trial[table.score.isna()]
-    along_the_foot = {"transform": axes.get_xaxis_transform(), "color": GREY, "label": "Stopped"}
-    axes.plot(stopped, [0.04] * len(stopped), "x", **along_the_foot)
+    foot = axes.get_xaxis_transform()
+    axes.plot(stopped, [0.04] * len(stopped), "x", transform=foot, color=GREY, label="Stopped")
     axes.set(xlabel="Trial", ylabel=f"Valid {metric}")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.margins(y=0.15)

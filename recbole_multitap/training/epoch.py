@@ -1,6 +1,8 @@
 """One pass over the batches, in one process or under DistributedDataParallel."""
 
 from collections.abc import Iterable
+from functools import reduce
+from operator import add
 from typing import Any
 
 import torch
@@ -48,4 +50,4 @@ class _Objective(nn.Module):
 
     def forward(self, batch: Any) -> Tensor:
         terms = self._calculate_loss(batch)
-        return sum(terms[1:], terms[0]) if isinstance(terms, tuple) else terms
+        return reduce(add, terms) if isinstance(terms, tuple) else terms

@@ -16,6 +16,7 @@ from recbole_multitap.experiment import prepare_pair
 from recbole_multitap.host.cdr.batches import PhaseBatches
 from recbole_multitap.host.cdr.config import CheckedConfig
 from recbole_multitap.host.cdr.dataset import JointDataset
+from recbole_multitap.ranking import users_a_batch
 
 log = logging.getLogger("multitap")
 
@@ -76,7 +77,7 @@ class HeldOutLoader(FullSortEvalDataLoader):
         domain, settings = self.dataset.domain, joint.config.settings
         self.evaluation = Evaluation(domain, part, settings)
         self._seen, self._wanted = domain.matrix(PARTS[: PARTS.index(part)]), domain.matrix([part])
-        users, step = self.evaluation.users, max(1, settings.eval_batch_size // domain.n_items)
+        users, step = self.evaluation.users, users_a_batch(domain.n_items, settings.eval_batch_size)
         self._blocks = [users[start : start + step] for start in range(0, len(users), step)]
 
     def __len__(self) -> int:
