@@ -18,8 +18,9 @@ from dataset_prep.sources.settings import ITEM_COLUMNS, ROW_COLUMNS
 from dataset_prep.split_settings import SplitSettings
 
 ROLES = ("source", "target")
-# What may be taken into memory from a domain that lies on disk.
-MOST_KEPT_ROWS = 2_000_000
+MOST_KEPT_ROWS = 5_000_000
+# Less from a domain that lies on disk, so that its preparation stays within 4 GB.
+MOST_ROWS_FROM_DISK = 2_000_000
 MOST_OTHER_USERS = 10_000
 
 
@@ -181,10 +182,12 @@ def _kept_rows(
         WHERE liked AND (hidden IS NOT NULL OR {others})
     """)
     (count,) = first_row(database, "SELECT count(*) FROM kept")
-    if raw.on_disk and count > MOST_KEPT_ROWS:
+    limit = MOST_ROWS_FROM_DISK if raw.on_disk else MOST_KEPT_ROWS
+    if count > limit:
+        too = " and split.other_users=false" if settings.other_users and not raw.on_disk else ""
         raise InputError(
-            f"The split would keep {count:,} rows of {raw.name}, and the limit is "
-            f"{MOST_KEPT_ROWS:,}. Set split.sample_users, or raise split.min_rows_before."
+            f"The split would keep {count:,} rows of {raw.name}, and the limit is {limit:,}. "
+            f"Set split.sample_users{too}, or raise split.min_rows_before."
         )
     return _fetch(database, f"FROM kept ORDER BY user_id, {_order(settings)}", ROW_COLUMNS)
 

@@ -191,7 +191,7 @@ def test_what_comes_into_memory_is_bounded(generated, monkeypatch):
     monkeypatch.setattr(protocol, "MOST_OTHER_USERS", 7)
     _, home = split(generated, {"split.other_users": True}, preset="elec_home")
     assert read_other_rows(home).user_id.nunique() == 7
-    monkeypatch.setattr(protocol, "MOST_KEPT_ROWS", 100)
+    monkeypatch.setattr(protocol, "MOST_ROWS_FROM_DISK", 100)
     with pytest.raises(InputError, match=r"limit is 100\. Set split.sample_users"):
         split(generated, preset="elec_home")
 

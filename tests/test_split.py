@@ -205,3 +205,9 @@ def test_a_rating_filter_needs_ratings(tmp_path):
     unrated = (generate_domain("games", 2)[0].drop(columns="rating"), None)
     with pytest.raises(InputError, match="Neither domain has ratings"):
         split(write_pair(tmp_path, unrated, unrated), {"split.min_rating": 4})
+
+
+def test_a_split_that_would_keep_too_many_rows_names_the_cure(by_hand, monkeypatch):
+    monkeypatch.setattr("dataset_prep.split.MOST_KEPT_ROWS", 6)
+    with pytest.raises(InputError, match=r"7 rows of games.*split.other_users=false"):
+        split(by_hand)

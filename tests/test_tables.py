@@ -120,8 +120,9 @@ def test_a_broken_file_is_refused_by_name(read, name, content, message):
         read(content, name)
 
 
-def test_a_table_past_the_limit_is_refused_as_it_unpacks(read, monkeypatch):
-    monkeypatch.setattr(files, "MOST_BYTES", 1000)
+@pytest.mark.parametrize(("limit", "most"), [("MOST_BYTES", 1000), ("MOST_ROWS", 50)])
+def test_a_table_past_a_limit_is_refused_as_it_unpacks(read, monkeypatch, limit, most):
+    monkeypatch.setattr(files, limit, most)
     with pytest.raises(InputError, match="the limit for a table"):
         read(gzip.compress(CLEAN.encode() * 50), "rows.csv.gz")
 

@@ -21,7 +21,7 @@ from dataset_prep.sources.engine import first_line, sql_file, sql_text
 from dataset_prep.sources.settings import DomainSettings
 
 MOST_BYTES = 4 * 10**9
-MOST_PARQUET_ROWS = 100_000_000
+MOST_ROWS = 30_000_000
 LONGEST_LINE = 2_000_000
 HEADER_WITHIN_LINES = 50
 ATOMIC_SUFFIXES = (".inter", ".item")
@@ -93,10 +93,18 @@ def check_size(path: Path, size: int) -> None:
         )
 
 
+def _check_rows(path: Path, rows: int) -> None:
+    if rows > MOST_ROWS:
+        raise InputError(
+            f"{path} has over {MOST_ROWS:,} rows, the limit for a table. Export fewer users."
+        )
+
+
 def _decode(path: Path, copy: Path, domain: DomainSettings) -> None:
     """DuckDB takes few encodings and one kind of line end a file, so it reads a plain copy."""
     opener = gzip.open if path.suffix.lower() == ".gz" else open
     advice = f"Save it as UTF-8, or set encoding (cp1252, utf-16) for the domain {domain.dataset}."
+    rows = -1
     try:
         with opener(path, "rt", encoding=domain.encoding) as file, copy.open("wb") as target:
             while block := file.read(2**20):
@@ -104,6 +112,8 @@ def _decode(path: Path, copy: Path, domain: DomainSettings) -> None:
                     raise UnicodeError("it holds null characters")
                 target.write(block.replace("\ufeff", "").encode())
                 check_size(path, target.tell())
+                rows += block.count("\n")
+                _check_rows(path, rows)
     except UnicodeError:
         raise InputError(f"{path} is not {domain.encoding} text. {advice}") from None
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
@@ -204,8 +214,7 @@ def _json(database: duckdb.DuckDBPyConnection, text: Path) -> Table:
 
 def _parquet(database: duckdb.DuckDBPyConnection, path: Path) -> Table:
     schema = pq.read_schema(path)
-    if pq.read_metadata(path).num_rows > MOST_PARQUET_ROWS:
-        raise InputError(f"{path} has over {MOST_PARQUET_ROWS:,} rows. Export fewer users.")
+    _check_rows(path, pq.read_metadata(path).num_rows)
 
     def value(at: int) -> str:
         kind, column = schema.types[at], f"c{at}"
