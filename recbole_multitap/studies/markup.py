@@ -50,9 +50,11 @@ def page(title: str, sections: Sequence["Section"], files: Mapping[str, bytes]) 
             lines.append("</table></div>")
         lines += [f"<p>{escape(note)}</p>" for note in section.notes]
         for name in section.figures:
-            source = "data:image/png;base64," + b64encode(files[f"{name}.png"]).decode()
-            # Drawn at twice a screen's resolution.
-            lines.append(f'<img alt="{escape(name.replace("_", " "))}" srcset="{source} 2x">')
+            png = files[f"{name}.png"]
+            # Its header has its width, which is drawn at twice a screen's resolution.
+            width, label = int.from_bytes(png[16:20]) // 2, escape(name.replace("_", " "))
+            source = f"data:image/png;base64,{b64encode(png).decode()}"
+            lines.append(f'<img alt="{label}" width="{width}" src="{source}">')
     return "\n".join([*lines, "</html>\n"])
 
 

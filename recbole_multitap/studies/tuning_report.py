@@ -1,6 +1,7 @@
 """A finished search: its best settings, their one test, and every trial."""
 
 import json
+import math
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -35,7 +36,7 @@ def tuning_report(
     scores = [["Part", *result["test"]]]
     scores += [[part, *(f"{x:.4f}" for x in result[part].values())] for part in ("valid", "test")]
     notes = [
-        f"Trial {best.number} of {len(trials)} was best on validation {metric}: "
+        f"Of {len(trials)} trials, number {best.number} was best on validation {metric}: "
         f"{chosen or 'the given settings'}. Only that trial was tested. Its validation score is "
         "the best of many, and so flatters it."
     ]
@@ -53,7 +54,7 @@ def tuning_report(
         title + " (synthetic data)" * result["synthetic"],
         [
             Section("Best settings", scores, notes),
-            Section("Trials", cells, ["The first trial runs the given settings."], figures),
+            Section("Trials", cells, ["Trial 0 runs the given settings. The best is orange."], figures),
         ],
         {"trials": table},
     )
@@ -80,8 +81,8 @@ def _history(table: pd.DataFrame, metric: str) -> Figure:
 
 
 def _by_setting(table: pd.DataFrame, space: Space, best: int) -> Figure:
-    columns = min(len(space.dimensions), _PANELS_A_ROW)
-    rows = -(-len(space.dimensions) // columns)
+    rows = math.ceil(len(space.dimensions) / _PANELS_A_ROW)
+    columns = math.ceil(len(space.dimensions) / rows)
     figure = Figure((0.9 + 2.6 * columns, 2.4 * rows))
     panels = figure.subplots(rows, columns, sharey=True, squeeze=False)
     for axes in panels.flat[len(space.dimensions) :]:
