@@ -120,7 +120,7 @@ def compare_with_stock() -> float:
     """Print each comparison, and return the seconds of a stock LightGCN epoch."""
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        settings = paper_settings(folder, output_dir=folder / "run")
+        settings = paper_settings(folder, model="LightGCN", output_dir=folder / "run")
         multitap, memory, _ = in_own_process(our_epoch, "MultiTAP", settings)
         lightgcn, _, model = our_epoch("LightGCN", settings)
         # RecBole's trainer writes logs into the working directory.

@@ -26,7 +26,7 @@ def prepared_pair(
         yield source, target
 
 
-def forecast_pair(settings: PrepSettings) -> Forecast:
+def forecast_pair(settings: PrepSettings, *, train_on_all: bool = False) -> Forecast:
     """Split the pair, and tell which calls its personas and vectors would take."""
-    with prepared_pair(settings, personas=False) as folders:
+    with prepared_pair(settings, personas=False, train_on_all=train_on_all) as folders:
         return forecast_personas(folders, settings)

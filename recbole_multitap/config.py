@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from functools import reduce
 from pathlib import Path
 from typing import Any, get_args
 
@@ -10,6 +11,7 @@ from pydantic import BaseModel, ValidationError
 
 from dataset_prep.errors import InputError, suggest
 from recbole_multitap.catalogue import checked_options, model_options, resolve_model
+from recbole_multitap.own_models import traits
 from recbole_multitap.settings import Settings
 
 _PACKAGE = Path(__file__).parent
@@ -130,16 +132,23 @@ def _parse_yaml(text: str | bytes, where: str) -> Any:
         raise InputError(f"{where} is not UTF-8 text. Save it as UTF-8.") from None
 
 
+def model_block(config_files: ConfigFiles, model: str) -> Mapping[str, Any]:
+    """What the files say under `models` of this one."""
+    return _model_block(_read_files(config_files), model)
+
+
 def _model_block(values: Mapping[str, Any], model: str) -> Mapping[str, Any]:
     blocks = values.get("models") or {}
     if not isinstance(blocks, Mapping) or not all(isinstance(b, Mapping) for b in blocks.values()):
         raise InputError("models: give each model a block, as in models: {NGCF: {epochs: 50}}.")
-    return {resolve_model(name): block for name, block in blocks.items()}.get(model, {})
+    own = [block for name, block in blocks.items() if resolve_model(name) == model]
+    return reduce(merge, own, {})
 
 
 def validate(values: dict[str, Any]) -> Settings:
     if "options" in values:
         raise InputError("Unknown setting 'options'. Give a model's own settings at the top level.")
+    values = merge(merge({}, traits(values["model"]).defaults), values)
     own = model_options(values["model"])
     own_keys = own.model_fields.keys() - Settings.model_fields.keys()
     common = {key: value for key, value in values.items() if key not in own_keys}

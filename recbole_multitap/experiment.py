@@ -28,6 +28,8 @@ def train_and_save(settings: Settings, folder: RunFolder, key: str) -> None:
     trainer = Trainer(choose_device(settings), folder.checkpoints, shared, settings.show_progress)
     with trainer.timing("prepare"):
         pair = prepare_pair(settings)
+        # Now, so that a budget too short for the refit is found before any training.
+        all_rows = prepare_pair(settings, train_on_all=True) if settings.refit else None
     model = recipe.train(pair, settings, trainer)
     stage_seconds = {
         name: cost for name, cost in trainer.stage_seconds.items() if name != "prepare"
@@ -54,9 +56,9 @@ def train_and_save(settings: Settings, folder: RunFolder, key: str) -> None:
         }
         if settings.split.hidden_users:
             result["source_only"] = evaluate_hidden_users(serving, pair.target, settings)
-    if settings.refit:
+    if all_rows:
         with trainer.timing("refit"):
-            pair = prepare_pair(settings, train_on_all=True)
+            pair = all_rows
             refitter = Trainer(
                 trainer.device,
                 trainer.checkpoints,

@@ -1,7 +1,7 @@
 """Our own models, by name. To add one, write its recipe and list it here."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
 from pydantic import NonNegativeFloat, PositiveFloat
@@ -44,7 +44,8 @@ class OwnModel:
     """`recipe` is where it lives in this package, and `options` are the settings only it has.
     `personas`, and `titles` by domain, say which vectors it needs. A model with `phases` is
     registered with RecBole-CDR. One that is not `seeded` draws nothing but the order of ties.
-    `without_source` holds the settings that cut it off from the source."""
+    `without_source` holds the settings that cut it off from the source, and `defaults` those of
+    the training loop that were tuned for it."""
 
     recipe: str
     options: type[Section] = Section
@@ -53,11 +54,16 @@ class OwnModel:
     phases: bool = False
     seeded: bool = True
     without_source: Mapping[str, Any] | None = None
+    defaults: Mapping[str, Any] = field(default_factory=dict)
 
 
 OWN_MODELS = {
     "MultiTAP": OwnModel(
-        "model.stages:RECIPE", personas=True, phases=True, without_source={"transfer_weight": 0}
+        "model.stages:RECIPE",
+        personas=True,
+        phases=True,
+        without_source={"transfer_weight": 0},
+        defaults={"train_neg_sample_args.sample_num": 5},
     ),
     "MultiTAPPlus": OwnModel(
         "plus.stages:RECIPE",

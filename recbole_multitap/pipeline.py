@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from dataset_prep.encoders.cached import TextVectors
+from dataset_prep.errors import InputError
 from dataset_prep.llm.budget import spending
 from dataset_prep.persona_stage import persona_key
 from dataset_prep.split_stage import split_key
@@ -22,6 +23,8 @@ def execute(settings: Settings, runs_path: Path = Path("runs")) -> Path:
     key = fingerprint(source, target, split_key(settings), vector_keys(settings), settings.training)
     default = runs_path / f"{source}-{target}-{settings.model.replace(':', '.')}-{key[:8]}"
     folder = RunFolder(settings.output_dir or default)
+    if folder.path.resolve() == settings.data_path.resolve():
+        raise InputError("output_dir and data_path are one folder. Give each its own.")
     with ExitStack() as stack:
         stack.enter_context(spending(settings.budget))
         if TEAM.leads:

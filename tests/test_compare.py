@@ -14,6 +14,7 @@ from recbole_multitap.cli import main
 from recbole_multitap.config import load_settings
 from recbole_multitap.studies.comparison import Comparison
 from recbole_multitap.studies.comparison_report import comparison_report
+from recbole_multitap.studies.entries import plan_entries
 from recbole_multitap.studies.statistics import holm, paired_p
 from recbole_multitap.studies.worker import RunFailed, Worker
 
@@ -136,3 +137,18 @@ def test_labels_stay_text(study, tmp_path):
         encoding="utf-8"
     )
     assert "\n'=a|" in (tmp_path / "comparison.csv").read_text(encoding="utf-8")
+
+
+def test_models_with_different_measures_stop_it_before_any_run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for other in ("Pop/topk=3", "Pop/valid_metric=hit@5"):
+        arguments = ["compare", "--config_files=demo", f"--models=Pop,{other}"]
+        assert "one measure" in CliRunner().invoke(main, arguments).stderr
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_control_lacks_the_source_and_all_else_that_its_model_lacks():
+    _, control = plan_entries(["MultiTAPPlus"], 1, "demo", {"without": "text"})
+    assert control.runs[0].options == {"without": ["text", "source"]}
+    assert len(plan_entries(["MultiTAPPlus"], 1, "demo", {"without": "source"})) == 1
+    assert len(plan_entries(["MultiTAP"], 1, "demo", {"transfer_weight": 0})) == 1

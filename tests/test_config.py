@@ -40,6 +40,12 @@ def test_names_stay_text(name, tmp_path):
     assert settings_for(f"--source_domain.dataset={name}").source_domain.dataset == name
 
 
+def test_a_models_blocks_merge_under_any_of_its_names(tmp_path):
+    (tmp_path / "c.yaml").write_text("extends: demo\nmodels: {BPRMF: {seed: 1}, bpr: {epochs: 2}}")
+    settings = settings_for("--model=BPR", files=tmp_path / "c.yaml")
+    assert (settings.seed, settings.epochs) == (1, 2)
+
+
 def test_values_take_their_settings_types():
     settings = settings_for(
         *("--learning_rate=1e-3", "--use_gpu=False", "--refit", "--split.cutoff", "2020-01-01"),

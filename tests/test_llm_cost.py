@@ -80,3 +80,9 @@ def test_item_texts_draw_on_the_budget_that_the_personas_used(project):
         assert budget.spent.dollars > before > 0
     with pytest.raises(InputError, match="Raise budget"):
         encode_item_texts(["Another title"], project.settings(budget=0), "titles")
+
+
+def test_a_dry_run_counts_the_refit(project):
+    output = project.command("--dry_run", "--refit=true").output
+    assert "Personas, to refit (gpt-6-luna): 24 calls" in output
+    assert project.server.calls == []

@@ -188,3 +188,15 @@ def test_explain_shows_its_levels_and_its_attention(quick):
     attention = explanation["target"]["attention"]
     assert list(attention) == ["price", "quality", "popularity", "familiarity"]
     assert sum(attention.values()) == pytest.approx(1)
+
+
+@pytest.mark.parametrize("without", [[], ["new_item_prior"]])
+def test_other_users_rows_change_no_shared_users_list(pair_in, tmp_path, without):
+    rows, items = generate_domain("games", 2)
+    rows = rows[(rows.item_id < "g036") | (rows.timestamp >= CUTOFF_SECONDS)]
+    others = generate_domain("games", 3)[0].assign(user_id="x" + rows.user_id).dropna()
+    one, other = (
+        run_plus(pair_in(tmp_path / name, games=(table, items)), without=without).recommend("u001")
+        for name, table in (("a", rows), ("b", pd.concat([rows, others])))
+    )
+    pd.testing.assert_frame_equal(one, other, atol=1e-4)

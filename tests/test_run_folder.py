@@ -175,3 +175,18 @@ def test_a_damaged_shared_stage_is_trained_again(quick, tmp_path):
     assert_same(
         recbole_multitap.run("LightGCN", **quick | {"output_dir": tmp_path / "again"}), first
     )
+
+
+def test_a_replaced_run_leaves_none_of_its_files(quick):
+    recbole_multitap.run("MultiTAP", **quick)
+    run = recbole_multitap.run("EASE", **quick, ridge=None, overwrite=True)
+    assert set(run.path.resolve().glob("[!.]*")) == {*run.files, run.path.resolve() / "run.json"}
+
+
+def test_data_may_lie_inside_the_run_folder_but_not_be_it(quick, tmp_path):
+    with pytest.raises(InputError, match="one folder"):
+        recbole_multitap.run("Pop", **quick | {"data_path": tmp_path / "run"})
+    inside = quick | {"data_path": tmp_path / "run/prepared"}
+    with pytest.raises(InputError, match="cutoff"):
+        recbole_multitap.run("Pop", **inside | {"split": {"cutoff": "2030-01-01"}})
+    assert recbole_multitap.run("Pop", **inside).result["counts"]["users"] == 60

@@ -110,6 +110,7 @@ def test_only_ids_that_could_run_are_changed_in_csv(run):
     "allowed",
     [
         b"g001\ng002\ng003\ngone\n",
+        b"itemId,title\ng001,a\ng002,b\ng003,c\ngone,d",
         b'\xef\xbb\xbfItem ID;title\r\n"g001";a\r\n\r\ng002;b\r\ng003 ;c\r\ngone;d',
     ],
 )

@@ -140,7 +140,7 @@ def test_stages_are_reused_only_while_their_inputs_and_settings_hold(quick, tmp_
     assert reused() == []
     assert reused(transfer_weight=0.5) == ["lightgcn_source", "lightgcn_target", "source"]
     assert reused(ffn_size=8) == ["lightgcn_source", "lightgcn_target"]
-    assert reused(model="LightGCN") == ["target"]
+    assert reused(model="LightGCN", train_neg_sample_args={"sample_num": 5}) == ["target"]
     assert reused(seed=5) == []
     rows, _ = generate_domain("books", 3)
     rows.to_csv(tmp_path / "books.interactions.csv", index=False)

@@ -10,6 +10,7 @@ from click.testing import CliRunner
 
 import recbole_multitap
 from recbole_multitap.cli import main
+from recbole_multitap.config import load_settings
 from recbole_multitap.evaluation import Evaluation
 from recbole_multitap.studies import tuning
 from recbole_multitap.studies.spaces import Space
@@ -90,19 +91,20 @@ def test_a_time_budget_ends_it_with_a_result(tune, tmp_path):
     assert (tmp_path / "run/report.html").exists()
 
 
-def test_a_killed_trial_is_replaced(tune, arguments, monkeypatch):
+def test_a_killed_trial_is_replaced_and_the_given_settings_still_run(tune, arguments, monkeypatch):
     killer = """
-import os, sys
+import os, sys, time
 from recbole_multitap.cli import main
-from recbole_multitap.studies.spaces import Space
-import time
-Space.draw = lambda *_: (time.sleep(0.5), os.kill(os.getpid(), 9))
+from recbole_multitap.training.trainer import Trainer
+Trainer.fit = lambda *_: (time.sleep(0.5), os.kill(os.getpid(), 9))
 main(sys.argv[1:])
 """
     killed = subprocess.run([sys.executable, "-c", killer, *arguments, RATES, "--trials=2"])
     assert killed.returncode == -signal.SIGKILL
     monkeypatch.setattr(tuning, "SILENCE", 6)
-    assert tune(RATES, "--trials=2").outcome.tolist() == ["finished", "interrupted", "finished"]
+    trials = tune(RATES, "--trials=2")
+    assert trials.outcome.tolist() == ["interrupted", "finished", "finished"]
+    assert trials.learning_rate[1:].isna().sum() == 1
 
 
 def test_two_workers_share_a_study_through_a_url(arguments, tmp_path):
@@ -153,7 +155,8 @@ main(sys.argv[2:])
         ("--space={lerning_rate: [1]}", "Did you mean 'learning_rate'?"),
         ("--space={learning_rate: [0.1, fast]}", "not 'fast'"),
         ("--space={learning_rate: {low: 1, high: 0}}", "a list, or a range"),
-        ("--space={epochs: {low: 1, high: 9}}", "valid integer"),
+        ("--space={epochs: {low: 1.5, high: 9}}", "valid integer"),
+        ("--space={train_neg_sample_args: [{sample_num: 1}]}", "is a block"),
         ("--space={split.cutoff: [2020-01-01]}", "multitap compare"),
         ("--space=missing.yaml", "missing.yaml"),
         ("--storage=nosuch://me:secret@127.0.0.1/db", "install its driver"),
@@ -164,3 +167,27 @@ def test_bad_input_gets_the_cure(arguments, argument, cure):
     assert outcome.exit_code == 1
     assert cure in outcome.stderr
     assert "secret" not in outcome.output
+
+
+def test_a_second_round_builds_on_the_preset_that_it_replaces(tune, tmp_path):
+    tune("--space={learning_rate: [0.1]}", "--trials=2")
+    preset = tmp_path / "run/best.yaml"
+    trials = tune(f"--config_files={preset}", "--space={weight_decay: [1e-5]}", "--trials=2")
+    assert load_settings([tmp_path / "c.yaml", preset]).learning_rate == 0.1
+    results = [json.loads(path.read_bytes()) for path in tmp_path.glob("run/runs/*/result.json")]
+    assert min(found["valid"]["ndcg@20"] for found in results) >= trials.score[0] - 6e-5
+
+
+def test_ranges_of_whole_numbers_and_parts_left_out_by_a_file_are_kept(tune, tmp_path):
+    drawn = tune("--model=ItemKNN", "--k=5", "--space={k: {low: 3, high: 20}}", "--trials=3").k
+    assert (drawn[1:] % 1 == 0).all()
+    (tmp_path / "p.yaml").write_text("extends: demo\nmodel: MultiTAPPlus\nwithout: [text]")
+    assert all("text" in parts for parts in Space(tmp_path / "p.yaml", {}).dimensions["without"])
+
+
+def test_other_users_rows_make_another_study_of_multitap(tune, tmp_path):
+    first = tune("--model=MultiTAP", "--trials=1")
+    rows = pd.read_csv(tmp_path / "games.interactions.csv")
+    others = rows[rows.item_id < "g020"].assign(user_id="x" + rows.user_id, rating=1)
+    pd.concat([rows, others]).to_csv(tmp_path / "games.interactions.csv", index=False)
+    assert tune("--model=MultiTAP", "--trials=1").score[0] != first.score[0]

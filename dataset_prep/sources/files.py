@@ -18,6 +18,7 @@ import pyarrow.parquet as pq
 
 from dataset_prep.errors import InputError
 from dataset_prep.sources.engine import first_line, sql_file, sql_text
+from dataset_prep.sources.headers import plain_name
 from dataset_prep.sources.settings import DomainSettings
 
 MOST_BYTES = 4 * 10**9
@@ -26,7 +27,6 @@ LONGEST_LINE = 2_000_000
 HEADER_WITHIN_LINES = 50
 ATOMIC_SUFFIXES = (".inter", ".item")
 _LAST_LINE = "EndOfTable"
-_TYPE_SUFFIX = re.compile(r":(token|float)(_seq)?\s*$")
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,9 @@ class Table:
     def find(self, name: str) -> list[int]:
         """The columns called `name`, or failing that the ones that differ only in spelling."""
         exact = [at for at, cell in enumerate(self.header) if cell == name]
-        return exact or [at for at, cell in enumerate(self.header) if _plain(cell) == _plain(name)]
+        return exact or [
+            at for at, cell in enumerate(self.header) if plain_name(cell) == plain_name(name)
+        ]
 
     def cells(self, positions: dict[str, int]) -> pd.DataFrame:
         """Trimmed text, null where empty, indexed by row number."""
@@ -50,11 +52,6 @@ class Table:
         for name in cells:
             cells[name] = cells[name].str.strip().replace("", pd.NA)
         return cells.set_axis(cells.index + 1)
-
-
-def _plain(header: str) -> str:
-    """`User ID`, `userId` and RecBole's `user_id:token` all name one column."""
-    return re.sub(r"[\W_]+", "", _TYPE_SUFFIX.sub("", header)).casefold() or header
 
 
 @contextmanager
@@ -176,7 +173,7 @@ def _find_header(
     text: Path, delimiter: str | None, expected: Iterable[str]
 ) -> tuple[int, str, list[str]]:
     """The line and delimiter that give the most expected names, and the cells of that line."""
-    names = set(map(_plain, expected))
+    names = set(map(plain_name, expected))
     with text.open(encoding="utf-8") as file:
         # The csv module refuses longer fields, and no header is so long.
         lines = [file.readline()[: csv.field_size_limit()] for _ in range(HEADER_WITHIN_LINES)]
@@ -189,7 +186,7 @@ def _find_header(
     def fit(reading: tuple[int, str, list[str]]) -> tuple[int, bool, int, int]:
         above, _, cells = reading
         filled = sum(map(bool, cells))
-        return len(names.intersection(map(_plain, cells))), filled > 1, -above, filled
+        return len(names.intersection(map(plain_name, cells))), filled > 1, -above, filled
 
     return max(readings, key=fit)
 

@@ -42,7 +42,7 @@ class TunedRecipe(Recipe):
 
     def train(self, pair: Pair, settings: TrainingSettings, trainer: Trainer) -> Any:
         searched = {
-            name: values for name, values in self.grid.items() if name not in settings.options
+            name: values for name, values in self.grid.items() if settings.options.get(name) is None
         }
         with trainer.timing("target"):
             if not searched:

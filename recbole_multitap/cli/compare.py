@@ -14,7 +14,8 @@ from recbole_multitap.studies.entries import plan_entries
     "--models",
     required=True,
     metavar="A,B,...",
-    help="The first is tested against the others. MODEL/key=value changes a setting for one row.",
+    help="The first is tested against the others. MODEL/key=value changes a setting for one row; "
+    "a list goes in brackets.",
 )
 @seeds_option
 @click.option(

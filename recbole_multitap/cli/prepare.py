@@ -1,5 +1,6 @@
 """`multitap prepare`."""
 
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import click
@@ -15,6 +16,21 @@ if TYPE_CHECKING:
 @settings_command
 def prepare(settings: Settings, dry_run: bool) -> None:
     """Split both domains, and write and encode the texts that the model reads, without training."""
+    from dataset_prep.llm.budget import spending
+    from dataset_prep.persona_stage import Forecast
+
+    with spending(settings.budget):
+        held_out = _prepare(settings, dry_run, train_on_all=False)
+        steps = held_out.estimates
+        if settings.refit:
+            again = _prepare(settings, dry_run, train_on_all=True).estimates
+            steps = steps + [replace(step, label=f"{step.label}, to refit") for step in again]
+    if dry_run:
+        _show(Forecast(steps, held_out.sample), settings.budget)
+
+
+def _prepare(settings: Settings, dry_run: bool, train_on_all: bool) -> "Forecast":
+    """Do the work, or for a `dry_run` tell what it would take."""
     from dataset_prep.persona_stage import Forecast
     from dataset_prep.prepare import forecast_pair, prepared_pair
     from recbole_multitap.data import load_pair
@@ -22,19 +38,17 @@ def prepare(settings: Settings, dry_run: bool) -> None:
 
     model = traits(settings.model)
     if dry_run and model.personas:
-        _show(forecast_pair(settings), settings.budget)
-        return
-    with prepared_pair(settings, personas=model.personas) as folders:
+        return forecast_pair(settings, train_on_all=train_on_all)
+    with prepared_pair(settings, personas=model.personas, train_on_all=train_on_all) as folders:
         pair = load_pair(*folders, personas=False) if model.titles else None
         titled = [getattr(pair, role) for role in model.titles]
         if dry_run:
-            steps = [step for domain in titled for step in estimate_titles(domain, settings)]
-            _show(Forecast(steps, None), settings.budget)
-            return
+            return Forecast([step for d in titled for step in estimate_titles(d, settings)], None)
         for domain in titled:
             with_titles(domain, settings)
         for folder in folders:
             click.echo(folder.path)
+    return Forecast([], None)
 
 
 prepare.params.append(

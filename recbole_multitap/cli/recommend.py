@@ -7,6 +7,7 @@ from pathlib import Path
 import click
 
 from dataset_prep.errors import InputError
+from dataset_prep.sources.headers import plain_name
 from recbole_multitap.cli.common import Command
 
 _ID_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
@@ -86,12 +87,9 @@ def read_ids(path: Path | None, column: str) -> list[str] | None:
     lines = [line for line in text.split("\n") if line.strip()]
     for start, line in enumerate(lines[:10]):
         for delimiter in ",;\t":
-            header = [
-                name.strip().lower().replace(" ", "_")
-                for name in next(csv.reader([line], delimiter=delimiter))
-            ]
-            if column in header:
-                place = header.index(column)
+            header = list(map(plain_name, next(csv.reader([line], delimiter=delimiter))))
+            if plain_name(column) in header:
+                place = header.index(plain_name(column))
                 rows = list(csv.reader(lines[start + 1 :], delimiter=delimiter))
                 return [row[place].strip() for row in rows if row[place:] and row[place].strip()]
     rows = list(csv.reader(lines))

@@ -87,6 +87,6 @@ def pretrain(
 
 RECIPE = MultiTAPRecipe(
     MultiTAP,
-    defaults={"reg_weight": 1e-4, "dropout_prob": 0.1},
+    defaults={"reg_weight": 1e-3, "dropout_prob": 0.1},
     reads=("ffn_size", "aggregation", "masked_criteria", "exact_users", *_TRANSFER_SETTINGS),
 )

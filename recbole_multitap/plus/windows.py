@@ -89,7 +89,7 @@ def sample_examples(
     that it stands for. `pair`, `user` and `item` are [signals, candidates or 1, examples].
     """
     seen = window.target.by_user()
-    catalogue = window.catalogue & (new_item_prior | (seen.sum(0) > 0))
+    catalogue = window.catalogue & (new_item_prior | (window.target.shared().sum(0) > 0))
     labels = window.labels[catalogue[window.labels.item]].sample(frac=1, random_state=random)
     if labels.empty:
         return {}

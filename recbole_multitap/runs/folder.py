@@ -12,6 +12,12 @@ from dataset_prep.errors import InputError
 from dataset_prep.storage import check_format, file_digest, fingerprint, write_json
 
 FORMAT_VERSION = 1
+# Not every model writes these, so a replaced run's would stay behind.
+OPTIONAL_FILES = (
+    "vectors.safetensors",
+    *("source_personas.parquet", "target_personas.parquet"),
+    *("source_titles.safetensors", "target_titles.safetensors"),
+)
 log = logging.getLogger("multitap")
 
 
@@ -29,10 +35,12 @@ class RunFolder:
 
     def holds(self, key: str) -> bool:
         """Whether the run `key` is finished here. Anything else that would be lost is an error."""
-        cure = "Choose another --output_dir, or add --overwrite=true to replace it."
+        cure = "Remove it, choose another --output_dir, or give `run` --overwrite=true."
         if not self.result.exists():
             if not self._work.exists() and any(self.path.glob("[!.]*")):
                 raise InputError(f"{self.path} is not empty, and is not a whole run. {cure}")
+            # Claimed at once, since the run may put its data_path here.
+            self._work.mkdir(parents=True, exist_ok=True)
             return False
         try:
             found = self.open()["key"]
@@ -57,6 +65,8 @@ class RunFolder:
         files = {file.name: file_digest(file) for file in sorted(self._staged.iterdir())}
         record = {"format_version": FORMAT_VERSION, **record, "files": files}
         self.result.unlink(missing_ok=True)
+        for name in set(OPTIONAL_FILES) - files.keys() if self.record.exists() else ():
+            (self.path / name).unlink(missing_ok=True)
         write_json(self.record, record | {"checksum": fingerprint(record)})
         for name in sorted(files, key=lambda name: name == self.result.name):
             (self._staged / name).replace(self.path / name)

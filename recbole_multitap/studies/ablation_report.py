@@ -33,8 +33,10 @@ def ablation_report(
         table = comparison.table.loc[list(finished.values())].reset_index(names="setting")
         table.index = pd.Index(list(finished), name="variant")
         if finished:
+            curve = ABLATIONS[name].curve
+            variants = [f"{curve} = {row}" if curve else row for row in finished]
             sections.append(_section(name, table, comparison))
-            tables.append(table.reset_index().assign(ablation=name))
+            tables.append(table.reset_index().assign(ablation=name, variant=variants))
     stages = comparison.stages[REFERENCE]
     sections.append(
         Section(

@@ -81,6 +81,11 @@ def plan_ablations(
             "The transfer's variants start from the doppelganger. Leave transfer unset, and "
             "transfer_weight above 0."
         )
+    if "criteria" in names and given.persona.style != "multi":
+        raise InputError(
+            "One persona has no criteria to leave out. Name the other --ablations, or set "
+            "persona.style to multi."
+        )
     entries, rows = [reference], {}
     for name in names:
         labels = {}

@@ -46,6 +46,8 @@ def compare(entries: Sequence[Entry], folder: Path) -> Comparison:
     settings = entries[0].runs[0]
     if len({split_key(entry.runs[0]) for entry in entries}) > 1:
         raise InputError("Paired tests need one split. Give every model the same data and split.")
+    if len({(entry.runs[0].valid_metric, min(entry.runs[0].topk)) for entry in entries}) > 1:
+        raise InputError("A table has one measure. Give all models one --valid_metric and --topk.")
     with prepared_pair(settings, personas=False) as folders:
         pair = load_pair(*folders, personas=False)
     finished, failures = {}, {}
@@ -124,8 +126,6 @@ def _measure(
     """One run's figures, each test user's, and its seconds by stage."""
     record = RunFolder(path).open()
     lists = Contents(path, record).tensors("tested")["items"].numpy()[:, :k]
-    if lists.shape[1] < k:
-        raise InputError("Give every model the same topk.")
     is_warm = np.pad(target.popularity > 0, (0, len(target.items) - target.n_items))
     figures: dict[str, float] = {}
     by_user = {}

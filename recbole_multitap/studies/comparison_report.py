@@ -64,7 +64,7 @@ def chart_columns(comparison: Comparison) -> dict[str, str]:
 def method_note(comparison: Comparison) -> str:
     table = comparison.table
     return (
-        f"Percent, over {comparison.users:,} test users; mean ± deviation over "
+        f"Times 100, over {comparison.users:,} test users; mean ± deviation over "
         f"{table.seeds.max()} seed(s), where the model draws at random. "
         f"† differs from {table.index[0]} (paired t-test over users, Holm's correction, "
         f"p < {ALPHA})."

@@ -49,12 +49,16 @@ def plan_entries(
         entries[label] = plan_entry(label, seeds, config_files, own)
         if source_check and not parts and (cut_off := traits(model).without_source):
             # A list grows, so that the control lacks all that the model itself lacks.
-            options = entries[label].runs[0].options
+            first = entries[label].runs[0]
+            now = first.training | first.options
             cut_off = {
-                key: [*options.get(key, []), *value] if isinstance(value, list) else value
+                key: [*now.get(key, []), *(part for part in value if part not in now.get(key, []))]
+                if isinstance(value, list)
+                else value
                 for key, value in cut_off.items()
             }
-            control = f"{model} without source"
-            controls[control] = plan_entry(control, seeds, config_files, merge(own, cut_off))
-            entries[label] = replace(entries[label], control=control)
+            if any(now.get(key) != value for key, value in cut_off.items()):
+                control = f"{model} without source"
+                controls[control] = plan_entry(control, seeds, config_files, merge(own, cut_off))
+                entries[label] = replace(entries[label], control=control)
     return [*entries.values(), *controls.values()]

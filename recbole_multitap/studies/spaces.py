@@ -8,7 +8,7 @@ from pydantic import Field, TypeAdapter, ValidationError, model_validator
 
 from dataset_prep.errors import InputError
 from dataset_prep.section import Section
-from recbole_multitap.config import ConfigFiles, load_settings, merge
+from recbole_multitap.config import ConfigFiles, gather, merge, model_block, validate
 from recbole_multitap.settings import Settings, TrainingSettings
 from recbole_multitap.studies.entries import plan_entry
 
@@ -52,6 +52,8 @@ class Range(Section):
     low: float
     high: float
     log: bool = False
+    # Set where both ends are read as whole numbers.
+    is_whole: bool = False
 
     @model_validator(mode="after")
     def _is_a_range(self) -> Self:
@@ -69,12 +71,16 @@ class Space:
     def __init__(
         self, config_files: ConfigFiles, overrides: Mapping[str, Any], given: Any = None
     ) -> None:
-        self._config_files, self._overrides = config_files, overrides
         self.base = plan_entry("", 1, config_files, overrides).runs[0]
-        fixed = dict(flatten(overrides))
+        # Read once: a file may change during the search, or be the preset that it writes.
+        self._values, self._overrides = gather(config_files, overrides), overrides
+        self._earlier = model_block(config_files, self.base.model)
         if given is None:
-            default = _DEFAULTS.get(self.base.model, _BY_GRADIENT)
+            fixed, default = dict(flatten(overrides)), _DEFAULTS.get(self.base.model, _BY_GRADIENT)
             given = {key: values for key, values in default.items() if key not in fixed}
+            if "without" in given:
+                left_out = self.base.options.get("without", [])
+                given["without"] = [sorted({*left_out, *parts}) for parts in given["without"]]
         if not given or not isinstance(given, Mapping):
             raise InputError(
                 f"{self.base.model} has nothing to search. Name settings and their values, as in "
@@ -83,12 +89,14 @@ class Space:
         self.dimensions = {key: self._checked(key, values) for key, values in flatten(given)}
 
     def settings(self, changes: Mapping[str, Any]) -> Settings:
-        return load_settings(self._config_files, merge(self._overrides, changes))
+        return validate(merge(self._values, changes))
 
     def draw(self, trial: "Trial") -> dict[str, Any]:
         values = {}
         for key, found in self.dimensions.items():
-            if isinstance(found, Range):
+            if isinstance(found, Range) and found.is_whole:
+                values[key] = trial.suggest_int(key, int(found.low), int(found.high), log=found.log)
+            elif isinstance(found, Range):
                 drawn = trial.suggest_float(key, found.low, found.high, log=found.log)
                 values[key] = float(f"{drawn:.3g}")
             else:
@@ -99,11 +107,11 @@ class Space:
         return values
 
     def preset(self, changes: Mapping[str, Any]) -> dict[str, Any]:
-        """An overlay that gives the model `changes`, and its settings from the command line."""
-        settings = self.settings(changes)
-        own = (settings.training.keys() | settings.options.keys()) - {"model"}
-        block = {key: value for key, value in merge({}, self._overrides).items() if key in own}
-        return {"model": settings.model, "models": {settings.model: merge(block, changes)}}
+        """An overlay with `changes`, the command line's settings and the model's earlier block."""
+        own = (self.base.training.keys() | self.base.options.keys()) - {"model"}
+        typed = {key: value for key, value in merge({}, self._overrides).items() if key in own}
+        block = merge(merge(self._earlier, typed), changes)
+        return {"model": self.base.model, "models": {self.base.model: block}}
 
     def _checked(self, key: str, values: Any) -> Range | list[Any]:
         block = key.partition(".")[0]
@@ -116,16 +124,22 @@ class Space:
                 f"space: give {key} a list, or a range like {{low: 0.001, high: 0.1, log: true}}."
             ) from None
         if isinstance(found, Range):
-            # A setting that takes only whole numbers refuses the last of these.
-            for value in (found.low, found.high, found.low + (found.high - found.low) / 2**0.5):
-                self.settings({key: value})
-            return found
+            ends = [_written(end) for end in (found.low, found.high)]
+            is_whole = all(isinstance(self._as_read(key, end), int) for end in ends)
+            return found.model_copy(update={"is_whole": is_whole})
         return [self._as_read(key, value) for value in found]
 
     def _as_read(self, key: str, value: Any) -> Any:
         """`value` in its setting's own type, since YAML's scalars arrive as text."""
         settings = self.settings({key: value})
-        return dict(flatten(settings.training | settings.options))[key]
+        values = dict(flatten(settings.training | settings.options))
+        if key not in values:
+            raise InputError(f"space: {key} is a block. Name a setting in it, as {key}.NAME.")
+        return values[key]
+
+
+def _written(number: float) -> int | float:
+    return int(number) if number.is_integer() else number
 
 
 def flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import optuna
 from optuna.storages import RDBStorage
@@ -17,6 +18,7 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from dataset_prep.errors import InputError
 from dataset_prep.storage import check_format, fingerprint, locked
+from recbole_multitap.data import Pair
 from recbole_multitap.evaluation import Evaluation
 from recbole_multitap.experiment import choose_device, prepare_pair
 from recbole_multitap.host.metrics import smaller_is_better
@@ -47,7 +49,11 @@ class Search:
         self._pair = prepare_pair(settings)
         self._deadline = math.inf
         key = fingerprint(
-            self._pair.key, vector_keys(settings), settings.training, space.dimensions
+            self._pair.key,
+            _levels(self._pair),
+            vector_keys(settings),
+            settings.training,
+            space.dimensions,
         )
         with locked(folder / ".lock"), _quietly():
             self.study = optuna.create_study(
@@ -109,8 +115,9 @@ class Search:
         # Seeded by the trial's number, so that workers differ and a resumed study repeats nothing.
         seed = int(fingerprint(self._space.base.seed, trial.number)[:8], 16)
         self.study.sampler = optuna.samplers.TPESampler(n_startup_trials=_RANDOM_TRIALS, seed=seed)
-        # The given settings go first, so that tuning cannot end below them.
-        changes = self._space.draw(trial) if earlier else {}
+        # The given settings go first, so that tuning cannot end below them. Again, if killed.
+        has_given = any(not found.user_attrs.get("changes") for found in earlier)
+        changes = self._space.draw(trial) if has_given else {}
         trial.set_user_attr("changes", changes)
         for found in earlier:
             if found.state == TrialState.COMPLETE and found.user_attrs["changes"] == changes:
@@ -149,6 +156,11 @@ class Search:
         score = f", valid {self._space.base.valid_metric} {trial.value:.4f}" if trial.value else ""
         changes = trial.user_attrs["changes"] or "the given settings"
         log.info("Trial %d %s%s: %s", trial.number, trial.user_attrs["outcome"], score, changes)
+
+
+def _levels(pair: Pair) -> list[Any]:
+    """They depend on other users' rows too, which the pair's key leaves out."""
+    return [d.personas.texts.levels.to_dict() for d in (pair.source, pair.target) if d.personas]
 
 
 def _open_storage(url: str | None, folder: Path) -> RDBStorage:

@@ -54,7 +54,12 @@ def tuning_report(
         title + " (synthetic data)" * result["synthetic"],
         [
             Section("Best settings", scores, notes),
-            Section("Trials", cells, ["Trial 0 runs the given settings. The best is orange."], figures),
+            Section(
+                "Trials",
+                cells,
+                ["A trial with dashes for its settings ran the given ones. The best is orange."],
+                figures,
+            ),
         ],
         {"trials": table},
     )
