@@ -5,7 +5,8 @@ import math
 import time
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -34,6 +35,7 @@ FORMAT_VERSION = 1
 # A trial whose worker has been silent for this many seconds is taken for dead, and replaced.
 SILENCE = 60
 _RANDOM_TRIALS = 5
+_RETRIES = 3
 # Validation scores stay near chance for the first epochs.
 _EPOCHS_BEFORE_PRUNING = 8
 _COUNTED = (TrialState.COMPLETE, TrialState.PRUNED, TrialState.RUNNING)
@@ -165,8 +167,14 @@ def _levels(pair: Pair) -> list[Any]:
 
 def _open_storage(url: str | None, folder: Path) -> RDBStorage:
     own = URL.create("sqlite", database=str(folder / "study.sqlite")).render_as_string()
+    connect = partial(RDBStorage, url or own, heartbeat_interval=SILENCE // 6, grace_period=SILENCE)
     try:
-        return RDBStorage(url or own, heartbeat_interval=SILENCE // 6, grace_period=SILENCE)
+        # Workers that start together race to make the tables, and the losers find them made.
+        for _ in range(_RETRIES):
+            with suppress(SQLAlchemyError, AssertionError):
+                return connect()
+            time.sleep(1)
+        return connect()
     except (ImportError, ValueError, SQLAlchemyError) as error:
         # Not the URL itself, which may hold a password.
         cause = error.__cause__ if isinstance(error, ImportError) else type(error).__name__

@@ -24,7 +24,8 @@ def train_epoch(model: Any, optimizer: torch.optim.Optimizer, batches: Iterable[
     """One pass, and its mean loss."""
     objective: nn.Module = _Objective(model, optimizer.param_groups[0]["params"])
     if TEAM.size > 1:
-        objective = DistributedDataParallel(objective, find_unused_parameters=True)
+        # A static graph may leave weights unused, as some phases do.
+        objective = DistributedDataParallel(objective, static_graph=True)
     losses = []
     with removed_names(), torch.enable_grad():
         model.train()
