@@ -92,7 +92,7 @@ class Space:
         return validate(merge(self._values, changes))
 
     def draw(self, trial: "Trial") -> dict[str, Any]:
-        values = {}
+        values: dict[str, Any] = {}
         for key, found in self.dimensions.items():
             if isinstance(found, Range) and found.is_whole:
                 values[key] = trial.suggest_int(key, int(found.low), int(found.high), log=found.log)
