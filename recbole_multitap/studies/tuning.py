@@ -45,7 +45,7 @@ class Search:
     """One worker of a study. Workers with the same data, settings and space share the study."""
 
     def __init__(self, space: Space, folder: Path, storage: str | None) -> None:
-        self._space, self._folder = space, folder
+        self._space = space
         settings = space.base
         self._recipe, self._device = find_recipe(settings.model), choose_device(settings)
         self._pair = prepare_pair(settings)
@@ -87,8 +87,8 @@ class Search:
             reason = self._trials(TrialState.PRUNED)[0].user_attrs["outcome"]
             raise InputError(f"No trial finished. The first one {reason}")
         # Of equals the earliest, so that a tie keeps the given settings.
-        complete = self._trials(TrialState.COMPLETE)
-        return next(trial for trial in complete if trial.value == self.study.best_value)
+        best = self.study.best_value
+        return next(trial for trial in self._trials(TrialState.COMPLETE) if trial.value == best)
 
     def _trials(self, *states: TrialState) -> list[FrozenTrial]:
         return self.study.get_trials(deepcopy=False, states=states)
