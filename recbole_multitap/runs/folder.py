@@ -35,7 +35,7 @@ class RunFolder:
 
     def holds(self, key: str) -> bool:
         """Whether the run `key` is finished here. Anything else that would be lost is an error."""
-        cure = "Remove it, choose another --output_dir, or give `run` --overwrite=true."
+        cure = "Choose another --output_dir, or give `run` --overwrite=true."
         if not self.result.exists():
             if not self._work.exists() and any(self.path.glob("[!.]*")):
                 raise InputError(f"{self.path} is not empty, and is not a whole run. {cure}")
@@ -45,7 +45,7 @@ class RunFolder:
         try:
             found = self.open()["key"]
         except InputError as error:
-            raise InputError(f"{error} {cure}") from None
+            raise InputError(f"{error} {cure} In a study, remove this run's folder.") from None
         if found != key:
             raise InputError(
                 f"{self.path} holds a finished run with other settings or data. {cure}"
