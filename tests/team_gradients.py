@@ -28,19 +28,19 @@ CASES = [
 ]
 
 
-def gradients(config):
+def gradients(config, cases=CASES, device=CPU):
     pair, found = prepare_pair(load_settings(config)), {}
-    for number, case in enumerate(CASES):
+    for number, case in enumerate(cases):
         settings = load_settings(config, case)
-        model = find_recipe(settings.model).build(pair, settings, CPU)
+        model = find_recipe(settings.model).build(pair, settings, torch.device(device))
         trained = getattr(model, "network", model)
         with seeded(0) as random:
             for name, values in model.named_buffers():
                 if name.endswith("_ids"):
-                    values.normal_()
-            batch = next(Batches(model, pair.target, settings).epoch(random, CPU))
+                    values.copy_(torch.randn(values.shape))
+            batch = next(Batches(model, pair.target, settings).epoch(random, model.device))
             train_epoch(model, torch.optim.SGD(trained.parameters(), 0), [batch])
-        found |= {f"{number}/{name}": w.grad.clone() for name, w in trained.named_parameters()}
+        found |= {f"{number}/{name}": w.grad.cpu() for name, w in trained.named_parameters()}
     return found
 
 

@@ -48,7 +48,7 @@ def test_lightgcn_has_recboles_embeddings_and_gradients(pair, games, layers):
     translated = {name: (users if name == "user_id" else items)[batch[name]] for name in batch}
     losses = ours.calculate_loss(Interaction(translated)), theirs.calculate_loss(batch)
     sum(losses).backward()
-    torch.testing.assert_close(*losses)
+    torch.testing.assert_close(losses[0], losses[1][0])
     for found, expected, order in zip(
         ours.forward(), theirs.forward(), (users, items), strict=True
     ):

@@ -5,6 +5,7 @@ import pytest
 import torch
 from recbole.data.interaction import Interaction
 
+from recbole_multitap.model.bags import margins
 from recbole_multitap.model.losses import doppelgangers, ranking_loss, transfer_loss
 from recbole_multitap.model.network import FrozenTexts, Fusion, PersonaEncoder
 from recbole_multitap.model.stages import RECIPE
@@ -75,8 +76,9 @@ def test_losses_match_hand_worked_cases():
     assert transfer_loss(target, doubles, 0.5).item() == pytest.approx(expected)
     # The margins are 2 * (7 - 6) and 5 * (4 - 4).
     negatives = torch.tensor([[6.0, 9], [9, 4]])
+    found = margins(target, torch.cat([doubles, negatives]), torch.tensor([[0, 0, 2], [1, 1, 3]]))
     expected = math.log(1 + math.exp(-2)) + math.log(2)
-    assert ranking_loss(target, doubles, negatives).item() == pytest.approx(expected)
+    assert ranking_loss(found).item() == pytest.approx(expected)
 
 
 @pytest.mark.parametrize("reading", ["all_users", "same_user"])

@@ -1,8 +1,6 @@
 """Past the paper's size, past one process, and off the CPU."""
 
 import logging
-import subprocess
-import sys
 
 import numpy as np
 import pandas as pd
@@ -10,6 +8,7 @@ import pytest
 import team_gradients
 import torch
 import yaml
+from launch import torchrun
 from safetensors.torch import load_file
 
 import recbole_multitap
@@ -41,17 +40,8 @@ main(sys.argv[2:])
 """
 
 
-def torchrun(*arguments):
-    launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc_per_node=2"]
-    loopback = ["--rdzv_backend=c10d", "--rdzv_endpoint=127.0.0.1:0", "--local_addr=127.0.0.1"]
-    command = [*launcher, *loopback, *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, text=True, timeout=300)
-
-
 @pytest.fixture
-def config(quick, tmp_path, monkeypatch):
-    if sys.platform == "linux":
-        monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+def config(quick, tmp_path):
     (tmp_path / "c.yaml").write_text(yaml.safe_dump(quick))
     return tmp_path / "c.yaml"
 

@@ -177,10 +177,3 @@ def test_users_who_have_nearly_or_quite_everything_still_train(pair):
     assert set(zip(batch["user_id"].tolist(), batch["neg_item_id"].tolist(), strict=True)) == {
         (2, 45)
     }
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@pytest.mark.parametrize("model", ["MultiTAP", "LightGCN", "NGCF"])
-def test_a_model_trained_on_cuda_serves_on_the_cpu(model, quick, metrics_of):
-    run = recbole_multitap.run(model, **quick | {"use_gpu": True})
-    assert metrics_of(run, quick).items() <= run.result["test"].items()

@@ -6,7 +6,9 @@ import torch
 from recbole.model.general_recommender import lightgcn
 from torch import Tensor
 
+from recbole_multitap.model.bags import margins
 from recbole_multitap.model.graph import Propagation
+from recbole_multitap.model.losses import squared_norms
 from recbole_multitap.recipe import Recipe
 from recbole_multitap.team import TEAM
 
@@ -17,28 +19,33 @@ class LightGCN(lightgcn.LightGCN):
     def get_norm_adj_mat(self) -> Propagation:
         return Propagation(self.interaction_matrix, self.n_layers)
 
-    def forward(self, items: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        return self.norm_adj_matrix(self.user_embedding.weight, self.item_embedding.weight, items)
+    def forward(self) -> tuple[Tensor, Tensor]:
+        return self._propagate(torch.arange(self.n_items, device=self.device))[:2]
 
     def vectors(self) -> tuple[Tensor, Tensor]:
         return self.forward()
 
     def calculate_loss(self, interaction: Any) -> Tensor:
         self.restore_user_e = self.restore_item_e = None
-        initial_items = self.norm_adj_matrix.pick(
-            self.item_embedding.weight, self._items(interaction)
-        )
-        initial = (self.user_embedding(interaction[self.USER_ID]), *initial_items.chunk(2))
-        penalty = self.reg_loss(*initial, require_pow=self.require_pow)
-        return TEAM.mean_loss(self._ranking_loss, interaction) + self.reg_weight * penalty
+        chosen = torch.cat([interaction[self.ITEM_ID], interaction[self.NEG_ITEM_ID]])
+        if chosen.is_cpu:
+            chosen, places = chosen.unique(return_inverse=True)
+        else:
+            # A GPU would have to stop and tell the number of distinct items.
+            places = torch.arange(len(chosen), device=self.device)
+        triples = torch.stack([interaction[self.USER_ID], *places.chunk(2)], 1)
+        users, items, first_items = self._propagate(chosen)
+        loss = TEAM.mean_loss(lambda rows: self.mf_loss(margins(users, items, rows), 0), triples)
+        return loss + self.reg_weight * self._penalty(first_items, triples)
 
-    def _ranking_loss(self, interaction: Any) -> Tensor:
-        user_vectors, item_vectors = self.forward(self._items(interaction))
-        users = user_vectors.index_select(0, interaction[self.USER_ID])
-        return self.mf_loss(*(users * item_vectors.unflatten(0, (2, -1))).sum(-1))
+    def _propagate(self, chosen: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        return self.norm_adj_matrix(self.user_embedding.weight, self.item_embedding.weight, chosen)
 
-    def _items(self, interaction: Any) -> Tensor:
-        return torch.cat([interaction[self.ITEM_ID], interaction[self.NEG_ITEM_ID]])
+    def _penalty(self, items: Tensor, triples: Tensor) -> Tensor:
+        """RecBole's `EmbLoss`, which would gather every vector and make a GPU wait."""
+        of_users, of_items = (squared_norms(v) for v in (self.user_embedding.weight, items))
+        sums = torch.cat([of_users[triples[:, :1]], of_items[triples[:, 1:]]], 1).sum(0)
+        return (sums / 2 if self.require_pow else sums.sqrt()).sum() / len(triples)
 
 
 RECIPE = Recipe(LightGCN, defaults={"n_layers": 3, "reg_weight": 1e-5}, reusable=True)

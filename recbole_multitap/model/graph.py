@@ -1,47 +1,15 @@
 """LightGCN's propagation over the user-item graph."""
 
+from functools import reduce
+from operator import add
 from typing import Any
 
 import numpy as np
 import torch
 from scipy import sparse
 from torch import Tensor, nn
-from torch.nn import functional
 
-
-class SparseMatrix(nn.Module):
-    """A fixed matrix that multiplies by `embedding_bag`, which beats `torch.sparse.mm` on CPUs."""
-
-    columns: Tensor
-    starts: Tensor
-    values: Tensor
-
-    def __init__(self, matrix: sparse.sparray) -> None:
-        super().__init__()
-        rows = matrix.tocsr()
-        self.register_buffer("columns", torch.tensor(rows.indices).long(), persistent=False)
-        self.register_buffer("starts", torch.tensor(rows.indptr).long(), persistent=False)
-        self.register_buffer("values", torch.tensor(rows.data).float(), persistent=False)
-
-    def forward(self, dense: Tensor) -> Tensor:
-        """The product, with no gradient."""
-        return _bags(self.columns, self.starts, self.values, dense.detach())
-
-    def rows_of_product(self, rows: Tensor, dense: Tensor) -> Tensor:
-        """`(matrix @ dense)[rows]`, with its gradient, at the cost of those rows alone."""
-        distinct, places = rows.unique(return_inverse=True)
-        lengths = self.starts[distinct + 1] - self.starts[distinct]
-        starts = functional.pad(lengths.cumsum(0), (1, 0))
-        entries = (self.starts[distinct] - starts[:-1]).repeat_interleave(lengths)
-        entries += torch.arange(len(entries), device=entries.device)
-        product = _bags(self.columns[entries], starts, self.values[entries], dense)
-        return product.index_select(0, places)
-
-
-def _bags(columns: Tensor, starts: Tensor, values: Tensor, dense: Tensor) -> Tensor:
-    return functional.embedding_bag(
-        columns, dense, starts, mode="sum", per_sample_weights=values, include_last_offset=True
-    )
+from recbole_multitap.model.bags import SparseMatrix
 
 
 class _Product(torch.autograd.Function):
@@ -55,6 +23,22 @@ class _Product(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
         return ctx.transpose(gradient.contiguous()), None, None
+
+
+class _ProductAndRows(torch.autograd.Function):
+    """`matrix @ dense` and `dense[rows]`. Apart, their gradients would fill two large tensors."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, dense: Tensor, rows: Tensor, matrix: SparseMatrix, transpose: SparseMatrix
+    ) -> tuple[Tensor, Tensor]:
+        ctx.rows, ctx.transpose = rows, transpose
+        return matrix(dense), dense.index_select(0, rows)
+
+    @staticmethod
+    def backward(ctx: Any, of_product: Tensor, of_rows: Tensor) -> tuple[Tensor, None, None, None]:
+        gradient = ctx.transpose(of_product.contiguous()).index_add_(0, ctx.rows, of_rows)
+        return gradient, None, None, None
 
 
 class Propagation(nn.Module):
@@ -84,25 +68,23 @@ class Propagation(nn.Module):
         self.n_layers = n_layers
 
     def forward(
-        self, users: Tensor, items: Tensor, chosen: Tensor | None = None
-    ) -> tuple[Tensor, Tensor]:
-        """From layer 0, [users, d] and [items, d], to the final vectors of every user and of the
-        `chosen` items (all by default)."""
-        layers = [users, _Product.apply(items, self.to_users, self.to_items)]
+        self, users: Tensor, items: Tensor, chosen: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """From layer 0, [users, d] and [items, d], to the final vectors of every user, and the
+        final and the first vectors of the `chosen` items."""
+        from_items, first = _ProductAndRows.apply(items, chosen, self.to_users, self.to_items)
+        layers = [users, from_items]
         while len(layers) <= self.n_layers:
             linked = _Product.apply(layers[-2], self.to_links, self.from_links)
             linked = _Product.apply(linked, self.from_links, self.to_links)
             layers.append(linked.addcmul(self.loops, layers[-2]))
-        early = sum(layers[: self.n_layers], torch.zeros_like(users))
-        if chosen is None or not items.is_cpu:
-            # A GPU would have to stop and count the chosen rows' entries.
-            item_sums = items + _Product.apply(early, self.to_items, self.to_users)
-            item_sums = item_sums if chosen is None else self.pick(item_sums, chosen)
+        weight = 1 / (self.n_layers + 1)
+        if not self.n_layers:
+            return users, first, first
+        early = weight * reduce(add, layers[: self.n_layers])
+        if items.is_cpu:
+            from_users = self.to_items.rows_of_product(chosen, early)
         else:
-            item_sums = self.pick(items, chosen) + self.to_items.rows_of_product(chosen, early)
-        count = self.n_layers + 1
-        return (early + layers[self.n_layers]) / count, item_sums / count
-
-    def pick(self, items: Tensor, chosen: Tensor) -> Tensor:
-        """`items[chosen]`. Its gradient is sparse where the graph's dense one will absorb it."""
-        return functional.embedding(chosen, items, sparse=items.is_cpu and self.n_layers > 0)
+            # A GPU would have to stop and count the chosen rows' entries.
+            from_users = _Product.apply(early, self.to_items, self.to_users).index_select(0, chosen)
+        return early.add(layers[-1], alpha=weight), from_users.add(first, alpha=weight), first

@@ -65,6 +65,22 @@ def alignment_loss(
     return (one + other) / 2
 
 
-def ranking_loss(users: Tensor, positives: Tensor, negatives: Tensor) -> Tensor:
-    """The sum in Eq. 15, over pairs. Each argument is [pairs, d]."""
-    return -functional.logsigmoid((users * (positives - negatives)).sum(1)).sum()
+def ranking_loss(margins: Tensor) -> Tensor:
+    """The sum in Eq. 15, from how far each pair's positive item outscores its negative."""
+    return -functional.logsigmoid(margins).sum()
+
+
+class _SquaredNorms(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, vectors: Tensor) -> Tensor:
+        ctx.save_for_backward(vectors)
+        return vectors.norm(dim=1).square()
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Tensor:
+        return ctx.saved_tensors[0] * (2 * gradient[:, None])
+
+
+def squared_norms(vectors: Tensor) -> Tensor:
+    """`vectors.square().sum(1)`, with one large temporary in place of four."""
+    return _SquaredNorms.apply(vectors)

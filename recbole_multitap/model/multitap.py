@@ -62,12 +62,9 @@ class MultiTAP(GeneralRecommender):
         else:
             users, places = interaction[self.USER_ID].unique(return_inverse=True)
         network, share = self.network, TEAM.share
-        personas = TEAM.assemble(network.persona_encoder(users, share), len(users))
-        items = torch.cat([interaction[name][share] for name in (self.ITEM_ID, self.NEG_ITEM_ID)])
-        loss = ranking_loss(
-            network.users(users, personas).index_select(0, places[share]),
-            *network.items(items).tensor_split(2),
-        )
+        personas = TEAM.assemble(network.persona_encoder(users, share, self.precision), len(users))
+        triples = torch.stack([places, interaction[self.ITEM_ID], interaction[self.NEG_ITEM_ID]], 1)
+        loss = ranking_loss(network.margins(network.users(users, personas), triples[share]))
         if self.phase != "SOURCE" and self.transfer_weight:
             loss = loss + self.transfer_weight * self.transfer_loss(users, personas)
         penalty = sum(weights.square().sum() for weights in network.parameters())

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from recbole_multitap.model.bags import gather_blocks, margins
+
 _ROWS_A_BLOCK = 1024
-# Few enough to stay in a processor's cache.
-_VALUES_A_GATHER = 2**19
 
 
 class _Matches(torch.autograd.Function):
@@ -20,8 +20,7 @@ class _Matches(torch.autograd.Function):
         ctx.save_for_backward(table, index)
         if len(table) < index.numel():
             return (table @ query)[index]
-        size = max(1, _VALUES_A_GATHER // len(query)) if table.is_cpu else len(table)
-        blocks = [table.index_select(0, rows) @ query for rows in index.flatten().split(size)]
+        blocks = [table.index_select(0, r) @ query for r in gather_blocks(index.flatten(), table)]
         return torch.cat(blocks).view(index.shape)
 
     @staticmethod
@@ -97,8 +96,11 @@ class PersonaEncoder(nn.Module):
         weights = logits.masked_fill(index < 0, torch.finfo(logits.dtype).min).softmax(1)
         return weights * (index >= 0)
 
-    def forward(self, users: Tensor, share: slice = slice(None)) -> Tensor:
-        """Eq. 11: [users, size] for `users[share]`. One with no persona gets the centre's."""
+    def forward(
+        self, users: Tensor, share: slice = slice(None), precision: torch.dtype | None = None
+    ) -> Tensor:
+        """Eq. 11: [users, size] for `users[share]`. One with no persona gets the centre's.
+        The first layer, by far the widest, multiplies in `precision`."""
         texts, index = self.texts, self.texts.index[users[share]]
         rows, has_text = index.clamp(min=0), index >= 0
         if self.aggregation == "concat":
@@ -108,7 +110,8 @@ class PersonaEncoder(nn.Module):
             centred = _weighted_sums(texts.table, rows, self.attend(users[share])) - texts.centre
             # The rest of standardising waits until after the layer, where there is less to scale.
             scale = has_text.any(1, keepdim=True) / texts.spread
-            hidden = functional.linear(centred, self.hidden.weight) * scale + self.hidden.bias
+            factors = (factor.to(dtype=precision) for factor in (centred, self.hidden.weight))
+            hidden = functional.linear(*factors) * scale + self.hidden.bias
         hidden = hidden.relu()
         if self.training and self.dropout:
             # Drawn for all of `users`, so that the outcome does not depend on how they are shared.
@@ -175,3 +178,16 @@ class DomainNetwork(nn.Module):
         if len(texts.table) < len(items):
             return self.item_fusion(texts.standardise(texts.table), ids, rows)
         return self.item_fusion(texts.standardise(texts.table.index_select(0, rows)), ids)
+
+    def margins(self, users: Tensor, triples: Tensor) -> Tensor:
+        """z_u · (z_i - z_j) for each row (u, i, j) of `triples`, where u is a row of `users`.
+
+        Eq. 14 is linear, so its layer can act on the users, who are far fewer than the items.
+        """
+        texts, fusion = self.item_texts, self.item_fusion
+        by_ids = margins(users @ fusion.behavioural.weight, self.item_ids, triples)
+        rows = texts.index[triples[:, 1:], 0].clamp(min=0)
+        triples = torch.cat([triples[:, :1], rows], 1)
+        if len(texts.table) < len(users):
+            return by_ids + margins(users, fusion.semantic(texts.standardise(texts.table)), triples)
+        return by_ids + margins(users @ fusion.semantic.weight, texts.table, triples) / texts.spread

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from dataset_prep.personas.database import CATEGORY_CRITERIA, CRITERIA, ITEM_CRITERIA
 from recbole_multitap.history import History
-from recbole_multitap.model.graph import SparseMatrix
+from recbole_multitap.model.bags import SparseMatrix
 from recbole_multitap.plus.content import Content
 from recbole_multitap.plus.personas import Levels
 

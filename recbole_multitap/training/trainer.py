@@ -22,6 +22,7 @@ from recbole_multitap.data import Domain
 from recbole_multitap.evaluation import Evaluation
 from recbole_multitap.host.metrics import smaller_is_better
 from recbole_multitap.host.models import restore, scorer_of, snapshot
+from recbole_multitap.memory import reusing_memory
 from recbole_multitap.seeding import seeded
 from recbole_multitap.settings import TrainingSettings
 from recbole_multitap.team import TEAM
@@ -129,7 +130,8 @@ class Trainer:
             outcome = _load(finished)
             reused = outcome is not None
             if outcome is None:
-                outcome = self._train(stage, unfinished, fixed)
+                with reusing_memory():
+                    outcome = self._train(stage, unfinished, fixed)
                 _store(outcome, finished)
             elif stage.reusable:
                 self.saved_seconds[stage.name] = outcome.progress.seconds

@@ -1,0 +1,88 @@
+"""The CUDA path. All of it is skipped without a GPU."""
+
+import pandas as pd
+import pytest
+import team_gradients
+import torch
+import yaml
+from launch import torchrun
+
+import recbole_multitap
+from recbole_multitap.config import load_settings
+from recbole_multitap.experiment import prepare_pair
+from recbole_multitap.own_models import OWN_MODELS
+from recbole_multitap.recipe import find_recipe
+from recbole_multitap.training.trainer import Trainer
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+CUDA = torch.device("cuda", 0)
+
+
+@pytest.fixture
+def on_gpu(quick):
+    return quick | {"use_gpu": True}
+
+
+@pytest.fixture
+def config(on_gpu, tmp_path):
+    (tmp_path / "c.yaml").write_text(yaml.safe_dump(on_gpu))
+    return tmp_path / "c.yaml"
+
+
+@pytest.mark.parametrize(
+    "model", [*OWN_MODELS, "BPR", "NGCF", "NeuMF", "MultiVAE", "cdr_models.Staged"]
+)
+def test_a_model_trained_on_cuda_serves_on_the_cpu(model, on_gpu, metrics_of):
+    if model.startswith("cdr_models"):
+        pytest.importorskip("recbole_cdr")
+    run = recbole_multitap.run(model, **on_gpu)
+    assert metrics_of(run, on_gpu).items() <= run.result["test"].items()
+
+
+@pytest.mark.parametrize("model", ["MultiTAP", "MultiTAPPlus", "LightGCN"])
+def test_hidden_users_are_served_and_the_model_is_refitted(model, on_gpu):
+    split = on_gpu["split"] | {"hidden_users": 0.2}
+    run = recbole_multitap.run(model, **on_gpu | {"split": split, "refit": True})
+    assert run.result["source_only"]["test"]["users"] > 0
+    assert len(run.recommend(k=5)) == 5 * len(run.users)
+
+
+def test_the_gradients_are_those_of_the_cpu(config):
+    # The two devices draw other numbers.
+    cases = [
+        case | {"dropout_prob": 0}
+        for case in team_gradients.CASES
+        if "exact_users" not in case and case["model"] != "NGCF"
+    ]
+    found, expected = (team_gradients.gradients(config, cases, d) for d in (CUDA, "cpu"))
+    torch.testing.assert_close(found, expected, rtol=1e-3, atol=1e-5)
+
+
+@pytest.mark.parametrize("model", ["MultiTAP", "MultiTAPPlus", "LightGCN"])
+def test_a_stopped_run_resumes_to_the_very_same_weights(model, on_gpu, tmp_path):
+    settings = load_settings((), on_gpu | {"model": model})
+    pair, recipe = prepare_pair(settings), find_recipe(model)
+
+    def stop(stage, epoch, score):
+        if epoch == 2:
+            raise KeyboardInterrupt
+
+    def train(folder, watch=None):
+        return recipe.train(pair, settings, Trainer(CUDA, folder, folder, watch=watch)).state_dict()
+
+    with pytest.raises(KeyboardInterrupt):
+        train(tmp_path / "stopped", stop)
+    resumed, whole = train(tmp_path / "stopped"), train(tmp_path / "whole")
+    torch.testing.assert_close(resumed, whole, rtol=0, atol=0)
+
+
+def test_a_job_over_every_gpu_ends_like_one_process(config, on_gpu, tmp_path):
+    arguments = ("-m", "recbole_multitap", "run", f"--config_files={config}")
+    outcome = torchrun(*arguments, processes=torch.cuda.device_count())
+    assert outcome.returncode == 0, outcome.stderr
+    alone = recbole_multitap.run(
+        **on_gpu | {"output_dir": tmp_path / "alone", "data_path": tmp_path / "own"}
+    )
+    job = recbole_multitap.load_run(tmp_path / "run")
+    pd.testing.assert_frame_equal(job.user_vectors(), alone.user_vectors(), atol=1e-3)
