@@ -56,11 +56,11 @@ def write_json(path: Path, content: Any) -> None:
         partial.write_text(text + "\n", encoding="utf-8")
 
 
-def check_format(found: Any, readable: int, where: Path) -> None:
+def check_format(found: Any, latest: int, where: Path) -> None:
     """Refuse what a later release wrote, before anything misreads or replaces it."""
-    if found != readable:
+    if found not in range(1, latest + 1):
         raise InputError(
-            f"{where} has format version {found}, and this release reads version {readable}. "
+            f"{where} has format version {found}, and this release reads up to {latest}. "
             "Upgrade recbole-multitap to open it."
         )
 

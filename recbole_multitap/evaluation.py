@@ -1,6 +1,7 @@
 """Full ranking under the protocol, measured by RecBole's evaluator."""
 
 from collections.abc import Sequence
+from functools import reduce
 from typing import Self
 
 import numpy as np
@@ -9,7 +10,7 @@ from scipy import sparse
 from dataset_prep.folder import PARTS
 from recbole_multitap.data import Domain
 from recbole_multitap.host.metrics import measure
-from recbole_multitap.ranking import Ranker, Scorer
+from recbole_multitap.ranking import Ranker, Scorer, top_in_turn
 from recbole_multitap.settings import TrainingSettings
 from recbole_multitap.team import TEAM
 
@@ -29,7 +30,7 @@ class Evaluation:
         self.users = users[np.diff(wanted.indptr)[users] > 0]
         self.wanted: sparse.csr_array = wanted[self.users]
         seen = domain.matrix(PARTS[: PARTS.index(part)], hidden=True)
-        self._ranker = Ranker(
+        self.ranker = Ranker(
             domain.n_items, seen, settings.seed, scores_a_batch=settings.eval_batch_size
         )
 
@@ -42,12 +43,7 @@ class Evaluation:
 
     def lists(self, scorer: Scorer, k: int | None = None) -> np.ndarray:
         """[users, k] items, to the longest of `topk` by default."""
-        k = k or max(self._settings.topk)
-        lists = np.zeros((len(self.users), k), np.int64)
-        share, _ = self._ranker.top(scorer, self.users[TEAM.share], k)
-        for rank, items in enumerate(TEAM.gather(share)):
-            lists[rank :: TEAM.size, : items.shape[1]] = items
-        return lists
+        return lists_in_turn(scorer, [self], k or max(self._settings.topk))[0]
 
     def report(self, scorer: Scorer) -> dict[str, float]:
         return self.report_on(self.lists(scorer))
@@ -70,6 +66,20 @@ class Evaluation:
     ) -> dict[str, float]:
         hits, wanted = judge(lists, self.wanted)
         return measure(lists, hits, wanted, self._domain.popularity, metrics, topk, decimals)
+
+
+def lists_in_turn(scorer: Scorer, parts: Sequence[Evaluation], k: int) -> list[np.ndarray]:
+    """Each one's [users, k] items, from one scoring. Earlier `parts` come first, since what a
+    ranking leaves out stays out of the next."""
+    users = reduce(np.union1d, (part.users for part in parts))
+    rankers = [part.ranker for part in parts]
+    shares = [items for items, _ in top_in_turn(scorer, rankers, users[TEAM.share], k)]
+    lists = np.zeros((len(parts), len(users), k), np.int64)
+    for rank, items in enumerate(TEAM.gather(np.stack(shares))):
+        lists[:, rank :: TEAM.size, : items.shape[2]] = items
+    return [
+        found[np.searchsorted(users, part.users)] for found, part in zip(lists, parts, strict=True)
+    ]
 
 
 def judge(lists: np.ndarray, wanted: sparse.csr_array) -> tuple[np.ndarray, np.ndarray]:

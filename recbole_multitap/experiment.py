@@ -9,8 +9,9 @@ import torch
 from dataset_prep.errors import InputError
 from dataset_prep.prepare import prepared_pair
 from recbole_multitap.data import Pair, load_pair
-from recbole_multitap.evaluation import Evaluation
+from recbole_multitap.evaluation import Evaluation, lists_in_turn
 from recbole_multitap.host.models import snapshot
+from recbole_multitap.memory import reusing_memory
 from recbole_multitap.outsiders import evaluate_hidden_users, serve_everyone
 from recbole_multitap.own_models import traits
 from recbole_multitap.recipe import find_recipe
@@ -36,11 +37,12 @@ def train_and_save(settings: Settings, folder: RunFolder, key: str) -> None:
     }
     # From here on, what was chosen on validation counts as given.
     settings = settings.with_options(trainer.chosen)
-    with trainer.timing("evaluate"):
+    with trainer.timing("evaluate"), reusing_memory():
         serving = serve_everyone(recipe, model, pair)
         valid, test = (Evaluation(pair.target, part, settings) for part in ("valid", "test"))
-        validated = valid.lists(serving, max(*settings.topk, valid.criterion_k))
-        tested = test.lists(serving)
+        longest = max(settings.topk)
+        validated, tested = lists_in_turn(serving, [valid, test], max(longest, valid.criterion_k))
+        tested = tested[:, :longest].copy()
         result: dict[str, Any] = {
             "model": settings.model,
             "seed": settings.seed,
@@ -48,7 +50,7 @@ def train_and_save(settings: Settings, folder: RunFolder, key: str) -> None:
             "target": pair.target.name,
             "synthetic": pair.synthetic,
             "refit": settings.refit,
-            "valid": valid.report_on(validated[:, : max(settings.topk)]),
+            "valid": valid.report_on(validated[:, :longest]),
             "test": test.report_on(tested),
             "counts": pair.target.counts,
             "chosen": trainer.chosen,

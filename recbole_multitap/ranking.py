@@ -1,6 +1,6 @@
 """Each user's top items over the whole catalogue. Evaluation and export both rank here."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
@@ -11,6 +11,9 @@ from dataset_prep.errors import InputError
 
 # From user numbers [users] to scores [users, items], which the caller may overwrite.
 Scorer = Callable[[Tensor], Tensor]
+
+# Items and scores, each [users, min(k, n_items)]. Item 0 pads a list that runs short.
+Top = tuple[np.ndarray, np.ndarray]
 
 _GROUP = 32
 
@@ -51,35 +54,25 @@ class Ranker:
         barred: np.ndarray | None = None,
         scores_a_batch: int | None = None,
     ) -> None:
-        self._n_items = n_items
+        self.n_items = n_items
         self._seen = seen[:, :n_items]
         self._barred = torch.tensor([0] if barred is None else [0, *barred])
-        self._batch = users_a_batch(n_items, scores_a_batch)
+        self.batch = users_a_batch(n_items, scores_a_batch)
         random = np.random.default_rng(seed)
         self._item_lots = torch.from_numpy(random.permutation(n_items)).int()
         self._user_turns = torch.from_numpy(random.integers(n_items, size=seen.shape[0])).int()
 
-    @torch.no_grad()
-    def top(self, scorer: Scorer, users: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
-        """Items and scores, each [users, min(k, n_items)]. Item 0 pads a list that runs short."""
-        k = min(k, self._n_items)
-        items, scores = np.empty((len(users), k), np.int64), np.empty((len(users), k), np.float32)
-        for start in range(0, len(users), self._batch):
-            batch = slice(start, start + self._batch)
-            items[batch], scores[batch] = self._top_of_batch(scorer, users[batch], k)
-        items[scores == -np.inf] = 0
-        return items, scores
+    def top(self, scorer: Scorer, users: np.ndarray, k: int) -> Top:
+        return top_in_turn(scorer, [self], users, k)[0]
 
-    def _top_of_batch(
-        self, scorer: Scorer, users: np.ndarray, k: int
-    ) -> tuple[np.ndarray, np.ndarray]:
-        scores = scorer(torch.tensor(users))
+    def top_of_scores(self, scores: Tensor, users: np.ndarray, k: int) -> Top:
+        """The items that are left out become -inf in `scores`."""
         seen = self._seen[users].tocoo()
         scores[torch.from_numpy(seen.row).long(), torch.from_numpy(seen.col).long()] = -torch.inf
         scores.index_fill_(1, self._barred.to(scores.device), -torch.inf)
 
         # One more than k shows whether a tie straddles the end of the list.
-        best, items = _largest(scores, min(k + 1, self._n_items))
+        best, items = _largest(scores, min(k + 1, self.n_items))
         if not (best[:, 0] < torch.inf).all():
             raise InputError(
                 "The model's scores are NaN or infinite, so it cannot be ranked. "
@@ -92,13 +85,28 @@ class Ranker:
         items = items[:, :k]
         if straddles.any():
             rows, level = scores[straddles], last[straddles]
-            draw = (lots + turns[straddles]) % self._n_items
-            draw.masked_fill_(rows < level, -1).masked_fill_(rows > level, self._n_items)
+            draw = (lots + turns[straddles]) % self.n_items
+            draw.masked_fill_(rows < level, -1).masked_fill_(rows > level, self.n_items)
             items[straddles] = _largest(draw, k)[1]
 
-        items = items.gather(1, ((lots[items] + turns) % self._n_items).argsort(1, descending=True))
+        items = items.gather(1, ((lots[items] + turns) % self.n_items).argsort(1, descending=True))
         best, order = scores.gather(1, items).sort(dim=1, descending=True, stable=True)
         return items.gather(1, order).cpu().numpy(), best.float().cpu().numpy()
+
+
+@torch.no_grad()
+def top_in_turn(scorer: Scorer, rankers: Sequence[Ranker], users: np.ndarray, k: int) -> list[Top]:
+    """Score once for all `rankers`. Each also leaves out what those before it do."""
+    k, size = min(k, rankers[0].n_items), rankers[0].batch
+    shape = (len(rankers), len(users), k)
+    items, best = np.empty(shape, np.int64), np.empty(shape, np.float32)
+    for start in range(0, len(users), size):
+        batch = slice(start, start + size)
+        scores = scorer(torch.tensor(users[batch]))
+        for turn, ranker in enumerate(rankers):
+            items[turn, batch], best[turn, batch] = ranker.top_of_scores(scores, users[batch], k)
+    items[best == -np.inf] = 0
+    return list(zip(items, best, strict=True))
 
 
 def _largest(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:

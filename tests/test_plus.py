@@ -15,7 +15,7 @@ from recbole_multitap.plus import windows
 from recbole_multitap.plus.content import Content
 from recbole_multitap.plus.network import softmax_loss
 from recbole_multitap.plus.personas import Levels
-from recbole_multitap.plus.signals import Signals
+from recbole_multitap.plus.signals import read_signals
 
 
 def run_plus(settings, **changes):
@@ -68,7 +68,7 @@ def test_a_window_knows_nothing_from_its_cutoff_onward(titled):
 def test_signals_match_a_plain_reading_of_the_rows(titled):
     target = titled.target
     history, content = History.of(target, target), Content.of(target, target)
-    signals = Signals.of(history, history, {"target": content}, new_item_prior=True)
+    signals = read_signals(history, history, {"target": content}, new_item_prior=True)
     pair = {name: signal(np.array([4]))[:, 0].numpy() for name, signal in signals.pair.items()}
     rows = target.matrix(["train"]).toarray()
 

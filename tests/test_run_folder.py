@@ -163,8 +163,8 @@ def test_damage_to_any_file_is_named(quick, tmp_path, damage):
 
 def test_a_run_of_a_later_release_is_refused(quick):
     run = recbole_multitap.run("Pop", **quick)
-    (run.path / "run.json").write_text(json.dumps({"format_version": 2}))
-    with pytest.raises(InputError, match=r"format version 2.*Upgrade"):
+    (run.path / "run.json").write_text(json.dumps({"format_version": 3}))
+    with pytest.raises(InputError, match=r"format version 3.*Upgrade"):
         load_run(run.path)
 
 

@@ -3,7 +3,6 @@
 from functools import cached_property
 from typing import Any
 
-import numpy as np
 import torch
 from recbole.model.abstract_recommender import GeneralRecommender
 from recbole.utils import InputType
@@ -11,12 +10,12 @@ from torch import Tensor
 
 from recbole_multitap.data import Pair
 from recbole_multitap.plus.content import Content
+from recbole_multitap.plus.factors import Signals
+from recbole_multitap.plus.names import signal_names
 from recbole_multitap.plus.network import Network
-from recbole_multitap.plus.signals import Signals, signal_names
-from recbole_multitap.plus.windows import present_window, user_blocks
-
-# Few enough for the hidden layer to stay in the processor's cache.
-_PAIRS_A_PASS = 2**14
+from recbole_multitap.plus.scorer import SignalScorer
+from recbole_multitap.plus.signals import read_signals
+from recbole_multitap.plus.windows import present_window
 
 
 class MultiTAPPlus(GeneralRecommender):
@@ -41,25 +40,11 @@ class MultiTAPPlus(GeneralRecommender):
     def signals(self) -> Signals:
         """At the end of training."""
         present = present_window(self.pair)
-        return Signals.of(present.target, present.source, self.content, self.new_item_prior)
+        return read_signals(present.target, present.source, self.content, self.new_item_prior)
 
-    @torch.no_grad()
-    def score_anyone(self, users: Tensor) -> Tensor:
-        blocks = user_blocks(users.cpu().numpy(), self.n_items)
-        return torch.cat([self._score_block(block).T for block in blocks])
-
-    def _score_block(self, users: np.ndarray) -> Tensor:
-        """[n_items, users]."""
-        pairs = [signal(users) for signal in self.signals.pair.values()]
-        inputs = {"user": self.signals.user[:, None, users]}
-        step = _PAIRS_A_PASS // len(users)
-        scores = []
-        for start in range(0, self.n_items, step):
-            items = slice(start, start + step)
-            inputs["pair"] = torch.stack([values[items] for values in pairs])
-            inputs["item"] = self.signals.item[:, items, None]
-            scores.append(self.network({name: t.to(self.device) for name, t in inputs.items()}))
-        return torch.cat(scores)
+    @property
+    def score_anyone(self) -> SignalScorer:
+        return SignalScorer(self.network, self.signals)
 
     def full_sort_predict(self, interaction: Any) -> Tensor:
         return self.score_anyone(interaction[self.USER_ID]).view(-1)

@@ -1,112 +1,46 @@
-"""All that the two domains' histories say, at one moment, of each user and each target item.
-
-A name's prefixes, as in `text/time/drift`, are the parts that `without` can switch off.
-"""
+"""All that the two domains' histories say, at one moment, of each user and each target item."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any, Self, TypeAlias
+from typing import Any
 
 import numpy as np
 import torch
 from scipy import sparse
 from sklearn.preprocessing import normalize
-from torch import Tensor
 
-from dataset_prep.personas.database import CATEGORY_CRITERIA, CRITERIA, ITEM_CRITERIA
+from dataset_prep.personas.database import CRITERIA, ITEM_CRITERIA
 from recbole_multitap.history import History
-from recbole_multitap.model.bags import SparseMatrix
 from recbole_multitap.plus.content import Content
+from recbole_multitap.plus.factors import Signal, Signals
+from recbole_multitap.plus.names import HALF_LIVES, signal_names
 from recbole_multitap.plus.personas import Levels
 
-Matrix: TypeAlias = np.ndarray | sparse.sparray
-
 # In the units of `History`.
-HALF_LIVES = (1 / 32, 1 / 8, 1 / 2)
 TREND_HALF_LIFE = 1 / 4
 FADING = 1 / 8
 _YOUNGEST = 0.02
 
-_EITHER_DOMAIN = (
-    *("text/profile", "text/time/profile", "text/words", "text/brand"),
-    *("neighbours/items", "neighbours/time/items", "neighbours/text/brands"),
-)
-_USER = (
-    *("absent", "rows", "time/activity", "time/idle", "time/visits", "time/novelty"),
-    *("mainstream", "neighbours/audience", *(f"personas/{name}" for name in CRITERIA)),
-)
-_ITEM = (
-    *("new", "rows", *(f"time/trend{n}" for n in range(len(HALF_LIVES)))),
-    *("time/first", "time/last", "neighbours/audience", "text/titled"),
-    *("text/time/drift", "text/time/brand_trend", "text/time/brand_launch"),
-    *(f"personas/{name}" for name in ITEM_CRITERIA),
-)
-_SOURCE = {"pair": _EITHER_DOMAIN, "user": _USER, "item": ("text/time/brand_trend",)}
-_TARGET = {
-    "pair": (*_EITHER_DOMAIN, *(f"personas/{name}" for name in CATEGORY_CRITERIA)),
-    "user": _USER,
-    "item": _ITEM,
-}
 
-
-def signal_names(with_source: bool) -> dict[str, list[str]]:
-    """Of a user and an item together (`pair`), of the `user` alone, and of the `item` alone."""
-    return {
-        kind: [*names, *(f"source/{name}" for name in _SOURCE[kind] if with_source)]
-        for kind, names in _TARGET.items()
-    }
-
-
-class Signal:
-    """A value for each user and item, kept as a product: steps[-1] ··· steps[0] · queries[user]."""
-
-    def __init__(self, queries: Matrix, *steps: Matrix) -> None:
-        self._queries = queries
-        self._steps = [
-            SparseMatrix(s) if sparse.issparse(s) else torch.from_numpy(s).mm for s in steps
-        ]
-
-    def __call__(self, users: np.ndarray) -> Tensor:
-        """[n_items, users]."""
-        chosen = self._queries[users].T
-        values = torch.from_numpy(
-            chosen.toarray(order="C") if sparse.issparse(chosen) else chosen
-        ).float()
-        for step in self._steps:
-            values = step(values)
-        return values
-
-
-@dataclass(frozen=True)
-class Signals:
-    """`user` is [signals, all users] and `item` is [signals, n_items], in the order of
-    `signal_names`."""
-
-    pair: Mapping[str, Signal]
-    user: Tensor
-    item: Tensor
-
-    @classmethod
-    def of(
-        cls, target: History, source: History, content: Mapping[str, Content], new_item_prior: bool
-    ) -> Self:
-        """The source is read where `content` has it."""
-        items, levels = content["target"], Levels.of(target)
-        pair = _pair_signals(target, items, target, items)
-        pair |= {f"personas/{name}": Signal(*sides) for name, sides in levels.matches().items()}
-        user = _user_signals(target, levels)
-        item = _item_signals(target, items, levels, new_item_prior)
-        if theirs := content.get("source"):
-            pair |= _of_source(_pair_signals(source, theirs, target, items))
-            user |= _of_source(_user_signals(source, Levels.of(source)))
-            brand_trend = items.brands @ (theirs.brands.T @ source.trend(TREND_HALF_LIFE))
-            item["source/text/time/brand_trend"] = np.log1p(brand_trend)
-        names = signal_names("source" in content)
-        return cls(
-            {name: pair[name] for name in names["pair"]},
-            torch.from_numpy(np.stack([user[name] for name in names["user"]], dtype="f4")),
-            torch.from_numpy(np.stack([item[name] for name in names["item"]], dtype="f4")),
-        )
+def read_signals(
+    target: History, source: History, content: Mapping[str, Content], new_item_prior: bool
+) -> Signals:
+    """The source is read where `content` has it."""
+    items, levels = content["target"], Levels.of(target)
+    pair = _pair_signals(target, items, target, items)
+    pair |= {f"personas/{name}": Signal(*sides) for name, sides in levels.matches().items()}
+    user = _user_signals(target, levels)
+    item = _item_signals(target, items, levels, new_item_prior)
+    if theirs := content.get("source"):
+        pair |= _of_source(_pair_signals(source, theirs, target, items))
+        user |= _of_source(_user_signals(source, Levels.of(source)))
+        brand_trend = items.brands @ (theirs.brands.T @ source.trend(TREND_HALF_LIFE))
+        item["source/text/time/brand_trend"] = np.log1p(brand_trend)
+    names = signal_names("source" in content)
+    return Signals(
+        {name: pair[name] for name in names["pair"]},
+        torch.from_numpy(np.stack([user[name] for name in names["user"]], dtype="f4")),
+        torch.from_numpy(np.stack([item[name] for name in names["item"]], dtype="f4")),
+    )
 
 
 def _of_source(signals: Mapping[str, Any]) -> dict[str, Any]:

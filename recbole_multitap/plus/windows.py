@@ -13,7 +13,8 @@ from torch import Tensor
 from recbole_multitap.data import Domain, Pair
 from recbole_multitap.history import History
 from recbole_multitap.plus.content import Content
-from recbole_multitap.plus.signals import Signals
+from recbole_multitap.plus.factors import user_blocks
+from recbole_multitap.plus.signals import read_signals
 
 # Each window's labels, as shares of the training rows in time order.
 WINDOWS = ((0.9, 1.0), (0.8, 1.0), (0.7, 0.9), (0.55, 0.75))
@@ -21,7 +22,6 @@ WINDOWS = ((0.9, 1.0), (0.8, 1.0), (0.7, 0.9), (0.55, 0.75))
 USERS_A_WINDOW = (2400, 600)
 POSITIVES = 8
 NEGATIVES = 96
-_PAIRS_A_BLOCK = 2**20
 _GUIDES = ("text/words", "text/time/profile", "neighbours/time/items")
 
 
@@ -75,11 +75,6 @@ def present_window(pair: Pair) -> Window:
     )
 
 
-def user_blocks(users: np.ndarray, n_items: int) -> list[np.ndarray]:
-    size = int(np.clip(_PAIRS_A_BLOCK // n_items, 32, 256))
-    return np.split(users, range(size, len(users), size))
-
-
 def sample_examples(
     window: Window, content: dict[str, Content], new_item_prior: bool, random: np.random.Generator
 ) -> dict[str, Tensor]:
@@ -103,7 +98,7 @@ def sample_examples(
         [users[has_rows][: USERS_A_WINDOW[0]], users[~has_rows][: USERS_A_WINDOW[1]]]
     )
 
-    signals = Signals.of(window.target, window.source, content, new_item_prior)
+    signals = read_signals(window.target, window.source, content, new_item_prior)
     appeal = _appeal(window.target, catalogue)
     blocks = []
     for block in user_blocks(users, len(catalogue)):

@@ -10,6 +10,7 @@ from safetensors.torch import load, save
 
 from dataset_prep.storage import replacing
 from recbole_multitap.data import ITEM_FACTS, Domain, Pair, TextFeatures
+from recbole_multitap.plus.scorer import SignalScorer
 from recbole_multitap.ranking import VectorScorer
 from recbole_multitap.serving import Serving
 
@@ -34,7 +35,7 @@ def write_contents(
         if role in profiles:
             texts = profiles[role].reindex(columns=_PROFILE).rename_axis("user_id")
             tables[f"{role}_personas"] = texts.map(json.dumps, na_action="ignore").reset_index()
-        if domain.titles and not facts["has_vectors"]:
+        if domain.titles and not isinstance(serving.model, VectorScorer | SignalScorer):
             arrays = vars(domain.titles).items()
             tensor_files[f"{role}_titles"] = {name: torch.tensor(array) for name, array in arrays}
     for name, table in tables.items():
@@ -43,6 +44,8 @@ def write_contents(
     if isinstance(serving.model, VectorScorer):
         vectors = {"users": serving.model.users, "items": serving.model.items}
         tensor_files["vectors"] = {name: tensor.contiguous() for name, tensor in vectors.items()}
+    elif isinstance(serving.model, SignalScorer):
+        tensor_files["signals"] = serving.model.signals.tensors()
     for name, members in tensor_files.items():
         with replacing(folder / f"{name}.safetensors") as partial:
             partial.write_bytes(save(members))
@@ -54,9 +57,12 @@ class Contents:
         self._folder, self._record = folder, record
         self.users = pd.read_parquet(folder / "users.parquet").set_index("user_id")
 
+    def has(self, file: str) -> bool:
+        return file in self._record["files"]
+
     def domain(self, role: str) -> Domain:
         titles = None
-        if f"{role}_titles.safetensors" in self._record["files"]:
+        if self.has(f"{role}_titles.safetensors"):
             titles = TextFeatures(
                 **{name: t.numpy() for name, t in self.tensors(f"{role}_titles").items()}
             )
@@ -74,7 +80,7 @@ class Contents:
     def profile(self, role: str, user: str) -> dict[str, Any] | None:
         """The user's writer, levels, personas and attention, where the run has any."""
         name = f"{role}_personas.parquet"
-        if name not in self._record["files"]:
+        if not self.has(name):
             return None
         found = pd.read_parquet(self._folder / name, filters=[("user_id", "==", user)])
         if found.empty:

@@ -12,6 +12,7 @@ import torch
 from dataset_prep.errors import InputError
 from dataset_prep.folder import PARTS
 from recbole_multitap.data import Domain, Pair
+from recbole_multitap.plus.scorer import SignalScorer
 from recbole_multitap.ranking import Scorer, VectorScorer
 from recbole_multitap.runs.contents import Contents
 from recbole_multitap.runs.folder import RunFolder
@@ -118,18 +119,27 @@ class Run:
 
     @cached_property
     def _serving(self) -> Serving:
-        scorer = self._vectors() if self._record["has_vectors"] else self._rebuild()
-        return Serving(scorer, self._contents.users.basis.to_numpy(object), self._target.popularity)
+        basis = self._contents.users.basis.to_numpy(object)
+        return Serving(self._scorer(), basis, self._target.popularity)
 
-    def _rebuild(self) -> Scorer:
-        """Only a model without vectors needs RecBole, which is slow to import."""
+    def _scorer(self) -> Scorer:
+        if self._record["has_vectors"]:
+            return self._vectors()
+        settings = TrainingSettings.model_validate(self._record["training"])
+        weights = self._contents.tensors("weights")
+        if self._contents.has("signals.safetensors"):
+            signals, without = (
+                self._contents.tensors("signals"),
+                settings.options.get("without", []),
+            )
+            return SignalScorer.from_tensors(weights, signals, without)
+        # Only now, since RecBole takes seconds to import.
         from recbole_multitap.host.models import restore, scorer_of
         from recbole_multitap.recipe import find_recipe
 
-        settings = TrainingSettings.model_validate(self._record["training"])
         pair = Pair(self._source, self._target)
         model = find_recipe(settings.model).build(pair, settings, torch.device("cpu"))
-        restore(model, self._contents.tensors("weights"))
+        restore(model, weights)
         return scorer_of(model)
 
 

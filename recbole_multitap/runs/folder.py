@@ -11,13 +11,8 @@ from typing import Any
 from dataset_prep.errors import InputError
 from dataset_prep.storage import check_format, file_digest, fingerprint, write_json
 
-FORMAT_VERSION = 1
-# Not every model writes these, so a replaced run's would stay behind.
-OPTIONAL_FILES = (
-    "vectors.safetensors",
-    *("source_personas.parquet", "target_personas.parquet"),
-    *("source_titles.safetensors", "target_titles.safetensors"),
-)
+# Version 1 kept MultiTAPPlus's titles, from which its signals are computed on opening.
+FORMAT_VERSION = 2
 log = logging.getLogger("multitap")
 
 
@@ -65,11 +60,19 @@ class RunFolder:
         files = {file.name: file_digest(file) for file in sorted(self._staged.iterdir())}
         record = {"format_version": FORMAT_VERSION, **record, "files": files}
         self.result.unlink(missing_ok=True)
-        for name in set(OPTIONAL_FILES) - files.keys() if self.record.exists() else ():
-            (self.path / name).unlink(missing_ok=True)
+        for path in self._earlier_files():
+            path.unlink()
         write_json(self.record, record | {"checksum": fingerprint(record)})
         for name in sorted(files, key=lambda name: name == self.result.name):
             (self._staged / name).replace(self.path / name)
+
+    def _earlier_files(self) -> list[Path]:
+        """Those of the run that is being replaced, and none that the user has put beside them."""
+        try:
+            names = json.loads(self.record.read_bytes())["files"]
+            return [path for path in self.path.iterdir() if path.name in names]
+        except (FileNotFoundError, ValueError, KeyError, TypeError):
+            return []
 
     def tidy(self) -> None:
         shutil.rmtree(self._work, ignore_errors=True)
