@@ -10,9 +10,12 @@ from scipy import sparse
 from dataset_prep.folder import PARTS
 from recbole_multitap.data import Domain
 from recbole_multitap.host.metrics import measure
-from recbole_multitap.ranking import Ranker, Scorer, top_in_turn
+from recbole_multitap.precision import has_bfloat16
+from recbole_multitap.ranking import Ranker, Scorer, VectorScorer, top_in_turn
 from recbole_multitap.settings import TrainingSettings
 from recbole_multitap.team import TEAM
+
+_FEW_ITEMS = 10_000
 
 
 class Evaluation:
@@ -55,6 +58,19 @@ class Evaluation:
     def criterion(self, scorer: Scorer) -> float:
         return self.criterion_on(self.lists(scorer, self.criterion_k))
 
+    def quick_criterion(self, scorer: Scorer) -> float:
+        """For choosing among epochs: on a CPU, ranking many items is much of an epoch's work."""
+        if not (
+            isinstance(scorer, VectorScorer)
+            and self._settings.bfloat16
+            and self._domain.n_items > _FEW_ITEMS
+            and scorer.items.is_cpu
+            and has_bfloat16(scorer.items.device)
+        ):
+            return self.criterion(scorer)
+        share = self.ranker.quick_top(scorer, self.users[TEAM.share], self.criterion_k)
+        return self.criterion_on(_joined(share, len(self.users), self.criterion_k))
+
     def criterion_on(self, lists: np.ndarray) -> float:
         """The `valid_metric`, unrounded: on sparse data, four places would tie most epochs."""
         k = self.criterion_k
@@ -73,13 +89,19 @@ def lists_in_turn(scorer: Scorer, parts: Sequence[Evaluation], k: int) -> list[n
     ranking leaves out stays out of the next."""
     users = reduce(np.union1d, (part.users for part in parts))
     rankers = [part.ranker for part in parts]
-    shares = [items for items, _ in top_in_turn(scorer, rankers, users[TEAM.share], k)]
-    lists = np.zeros((len(parts), len(users), k), np.int64)
-    for rank, items in enumerate(TEAM.gather(np.stack(shares))):
-        lists[:, rank :: TEAM.size, : items.shape[2]] = items
+    tops = top_in_turn(scorer, rankers, users[TEAM.share], k)
     return [
-        found[np.searchsorted(users, part.users)] for found, part in zip(lists, parts, strict=True)
+        _joined(share, len(users), k)[np.searchsorted(users, part.users)]
+        for (share, _), part in zip(tops, parts, strict=True)
     ]
+
+
+def _joined(share: np.ndarray, count: int, k: int) -> np.ndarray:
+    """[count, k] lists, from each process's share of them."""
+    lists = np.zeros((count, k), np.int64)
+    for rank, items in enumerate(TEAM.gather(share)):
+        lists[rank :: TEAM.size, : items.shape[1]] = items
+    return lists
 
 
 def judge(lists: np.ndarray, wanted: sparse.csr_array) -> tuple[np.ndarray, np.ndarray]:

@@ -33,7 +33,7 @@ class VectorScorer:
     def __call__(self, users: Tensor) -> Tensor:
         if len(users) > len(self._scores):
             # The product is a third faster where each row starts on a cache line.
-            width = len(self.items) + -len(self.items) % 16
+            width = len(self.items) + -len(self.items) % 32
             self._scores = self.items.new_empty(len(users), width)[:, : len(self.items)]
         vectors = self.users[users.to(self.users.device)]
         return torch.mm(vectors, self.items.T, out=self._scores[: len(users)])
@@ -65,12 +65,32 @@ class Ranker:
     def top(self, scorer: Scorer, users: np.ndarray, k: int) -> Top:
         return top_in_turn(scorer, [self], users, k)[0]
 
-    def top_of_scores(self, scores: Tensor, users: np.ndarray, k: int) -> Top:
-        """The items that are left out become -inf in `scores`."""
+    @torch.no_grad()
+    def quick_top(self, scorer: VectorScorer, users: np.ndarray, k: int) -> np.ndarray:
+        """The items of `top` in two thirds of the time: bfloat16 picks twice as many, and exact scores
+        order those. An item can be missed where over `k` others are within rounding of it."""
+        # What all items share changes no order, and a short number would spend its digits on it.
+        items = scorer.items - scorer.items.mean(0)
+        rough = VectorScorer(scorer.users.bfloat16(), items.bfloat16())
+        lists = []
+        for batch in torch.tensor(users).split(self.batch):
+            scores = rough(batch)
+            self._leave_out(scores, batch.numpy())
+            best, shortlist = _largest(scores, min(2 * k, self.n_items))
+            exact = torch.einsum("uid,ud->ui", items[shortlist], scorer.users[batch])
+            is_out = best == -torch.inf
+            order = exact.masked_fill_(is_out, -torch.inf).argsort(1, descending=True)
+            lists.append(shortlist.masked_fill_(is_out, 0).gather(1, order[:, :k]))
+        return torch.cat(lists).numpy()
+
+    def _leave_out(self, scores: Tensor, users: np.ndarray) -> None:
         seen = self._seen[users].tocoo()
         scores[torch.from_numpy(seen.row).long(), torch.from_numpy(seen.col).long()] = -torch.inf
         scores.index_fill_(1, self._barred.to(scores.device), -torch.inf)
 
+    def top_of_scores(self, scores: Tensor, users: np.ndarray, k: int) -> Top:
+        """The items that are left out become -inf in `scores`."""
+        self._leave_out(scores, users)
         # One more than k shows whether a tie straddles the end of the list.
         best, items = _largest(scores, min(k + 1, self.n_items))
         if not (best[:, 0] < torch.inf).all():

@@ -46,6 +46,8 @@ class Pretraining(Section):
     epochs: PositiveInt | None = None
     learning_rate: PositiveFloat | None = None
     reg_weight: NonNegativeFloat | None = None
+    # Left out while unset, so that stored runs and studies keep their keys.
+    train_batch_size: PositiveInt | None = Field(default=None, exclude_if=lambda size: size is None)
 
 
 class TrainingSettings(Section):

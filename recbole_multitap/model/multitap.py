@@ -11,14 +11,21 @@ from recbole.utils import InputType
 from torch import Tensor
 
 from recbole_multitap.data import Domain, TextFeatures
-from recbole_multitap.model.losses import alignment_loss, doppelgangers, ranking_loss, transfer_loss
+from recbole_multitap.model.losses import (
+    alignment_loss,
+    doppelgangers,
+    ranking_loss,
+    squared_norms,
+    transfer_loss,
+)
 from recbole_multitap.model.network import DomainNetwork, FrozenTexts
+from recbole_multitap.precision import has_bfloat16
 from recbole_multitap.seeding import seeded
 from recbole_multitap.team import TEAM
 from recbole_multitap.training.batches import DISTINCT_USERS, USER_PLACES
 
 _IDS_A_BLOCK = 1024
-# Up to here, Eq. 12 is too small a part of a step for bfloat16 to save time.
+# Up to here, the products are too small a part of a step for bfloat16 to save time.
 _FEW_USERS = 2000
 
 
@@ -36,7 +43,7 @@ class MultiTAP(GeneralRecommender):
         self.transfer = config["transfer"]
         self.exact_users = config["exact_users"]
         is_long = config["bfloat16"] and self.n_users > _FEW_USERS
-        self.precision = torch.bfloat16 if is_long and _has_bfloat16(self.device) else None
+        self.precision = torch.bfloat16 if is_long and has_bfloat16(self.device) else None
         self.reg_weight = config["reg_weight"]
         self.source = _network(config, dataset.source_domain_dataset.domain, "SOURCE")
         self.target = _network(config, dataset.target_domain_dataset.domain, "TARGET")
@@ -67,7 +74,7 @@ class MultiTAP(GeneralRecommender):
         loss = ranking_loss(network.margins(network.users(users, personas), triples[share]))
         if self.phase != "SOURCE" and self.transfer_weight:
             loss = loss + self.transfer_weight * self.transfer_loss(users, personas)
-        penalty = sum(weights.square().sum() for weights in network.parameters())
+        penalty = sum(squared_norms(weights.view(1, -1))[0] for weights in network.parameters())
         return loss * TEAM.size / len(places) + self.reg_weight * penalty
 
     def transfer_loss(self, users: Tensor, personas: Tensor) -> Tensor:
@@ -121,13 +128,6 @@ def in_blocks(function: Callable[[Tensor], Tensor], count: int, device: torch.de
     return torch.cat(
         [function(ids) for ids in torch.arange(count, device=device).split(_IDS_A_BLOCK)]
     )
-
-
-def _has_bfloat16(device: torch.device) -> bool:
-    """In hardware. Emulated, it is slower than float32."""
-    if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    return torch.cpu._is_avx512_bf16_supported()
 
 
 def _network(config: Any, domain: Domain, phase: str) -> DomainNetwork:

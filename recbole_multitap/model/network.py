@@ -26,12 +26,12 @@ class _Matches(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
         table, index = ctx.saved_tensors
-        return _weighted_sums(table, index, gradient).sum(0), None, None
-
-
-def _weighted_sums(table: Tensor, index: Tensor, weights: Tensor) -> Tensor:
-    """[ids, width], from `index` and `weights`, each [ids, slots]."""
-    return functional.embedding_bag(index, table, mode="sum", per_sample_weights=weights)
+        # A few long sums write far less than one for each id. A GPU wants many.
+        starts = torch.arange(0, index.numel(), 256 if table.is_cpu else 8, device=index.device)
+        sums = functional.embedding_bag(
+            index.flatten(), table, starts, mode="sum", per_sample_weights=gradient.flatten()
+        )
+        return sums.sum(0), None, None
 
 
 class FrozenTexts(nn.Module):
@@ -107,7 +107,11 @@ class PersonaEncoder(nn.Module):
             vectors = texts.standardise(functional.embedding(rows, texts.table))
             hidden = self.hidden((vectors * has_text[:, :, None]).flatten(1))
         else:
-            centred = _weighted_sums(texts.table, rows, self.attend(users[share])) - texts.centre
+            weights = self.attend(users[share])
+            centred = functional.embedding_bag(
+                rows, texts.table, mode="sum", per_sample_weights=weights
+            )
+            centred -= texts.centre
             # The rest of standardising waits until after the layer, where there is less to scale.
             scale = has_text.any(1, keepdim=True) / texts.spread
             factors = (factor.to(dtype=precision) for factor in (centred, self.hidden.weight))

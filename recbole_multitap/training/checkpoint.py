@@ -26,7 +26,7 @@ class Progress:
 
 @dataclass
 class Checkpoint:
-    """A finished stage keeps only `best`."""
+    """`latest` is empty where it is the `best`. A finished stage keeps only that."""
 
     progress: Progress = field(default_factory=Progress)
     best: dict[str, Tensor] = field(default_factory=dict)

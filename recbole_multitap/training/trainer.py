@@ -33,10 +33,11 @@ from recbole_multitap.training.epoch import make_optimizer, train_epoch
 log = logging.getLogger("multitap")
 
 # Part of every stage's key: raise it when the same inputs would train other weights.
-REVISION = 1
+REVISION = 2
 _LOOP_SETTINGS = {
     *("seed", "epochs", "stopping_step", "valid_metric", "exact_rows", "exact_users"),
     *("train_batch_size", "train_neg_sample_args", "learning_rate", "weight_decay"),
+    "bfloat16",
 }
 
 
@@ -152,7 +153,7 @@ class Trainer:
         if progress.epoch:
             log.info("%s: resuming after epoch %d", stage.name, progress.epoch)
             self.seconds[stage.name] += progress.seconds
-            restore(stage.trained, state.latest)
+            restore(stage.trained, state.latest or state.best)
             optimizer.load_state_dict(optimizer.state_dict() | {"state": state.optimizer})
         batches = stage.batches or Batches(stage.model, stage.domain, settings).epoch
         criterion = None if fixed else _criterion(stage)
@@ -191,7 +192,7 @@ class Trainer:
                     or sign * score > sign * progress.best_score
                 ):
                     progress.best_epoch, progress.best_score = progress.epoch, score
-                    state.best = snapshot(stage.trained)
+                    state.best, state.latest = state.latest, {}
                 state.optimizer = optimizer.state_dict()["state"]
                 progress.seconds += time.perf_counter() - start
                 if self.watch and score is not None:
@@ -217,7 +218,7 @@ def _criterion(stage: Stage) -> Callable[[], float]:
     if stage.criterion:
         return partial(TEAM.from_leader, stage.criterion[1])
     validation = Evaluation.for_choosing(stage.domain, stage.settings)
-    return lambda: validation.criterion(scorer_of(stage.model))
+    return lambda: validation.quick_criterion(scorer_of(stage.model))
 
 
 def _report(stage: Stage, progress: Progress, reused: bool) -> None:
