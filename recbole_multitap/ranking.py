@@ -67,8 +67,8 @@ class Ranker:
 
     @torch.no_grad()
     def quick_top(self, scorer: VectorScorer, users: np.ndarray, k: int) -> np.ndarray:
-        """The items of `top` in two thirds of the time: bfloat16 picks twice as many, and exact scores
-        order those. An item can be missed where over `k` others are within rounding of it."""
+        """The items of `top` in two thirds of the time: bfloat16 picks twice as many, and exact
+        scores order those. One can be missed where over `k` others are within rounding of it."""
         # What all items share changes no order, and a short number would spend its digits on it.
         items = scorer.items - scorer.items.mean(0)
         rough = VectorScorer(scorer.users.bfloat16(), items.bfloat16())

@@ -14,6 +14,7 @@ from safetensors.torch import load_file
 import recbole_multitap
 from recbole_multitap.evaluation import Evaluation
 from recbole_multitap.recipe import find_recipe
+from recbole_multitap.seeding import seeded
 from recbole_multitap.settings import TrainingSettings
 from recbole_multitap.training.batches import Batches
 from recbole_multitap.training.epoch import make_optimizer
@@ -121,11 +122,12 @@ def test_a_step_off_the_cpu_reads_no_value_back(pair, model, device):
         make_optimizer(trained, settings) if on_gpu else torch.optim.SGD(trained.parameters())
     )
     try:
-        for batch in batches:
-            model.calculate_loss(batch).backward()
-            optimizer.step()
-            if on_gpu:
-                torch.cuda.set_sync_debug_mode("error")
+        with seeded(0):
+            for batch in batches:
+                model.calculate_loss(batch).backward()
+                optimizer.step()
+                if on_gpu:
+                    torch.cuda.set_sync_debug_mode("error")
     finally:
         if on_gpu:
             torch.cuda.set_sync_debug_mode("default")

@@ -9,8 +9,6 @@ from torch.nn import functional
 
 from recbole_multitap.model.bags import gather_blocks, margins
 
-_ROWS_A_BLOCK = 1024
-
 
 class _Matches(torch.autograd.Function):
     """`table[index] @ query`. The gathered vectors are large, so they are never held at once."""
@@ -55,8 +53,8 @@ class FrozenTexts(nn.Module):
         used = index[known][index[known] >= 0]
         share = torch.bincount(used, minlength=len(table)) / max(len(used), 1)
         centre = share @ table
-        blocks = table.split(_ROWS_A_BLOCK)
-        variance = share @ torch.cat([(block - centre).square().mean(1) for block in blocks])
+        distances = torch.cdist(table, centre[None], compute_mode="donot_use_mm_for_euclid_dist")
+        variance = share @ distances[:, 0].square() / table.shape[1]
         self.register_buffer("centre", centre)
         # Where all texts are the same, what remains of the variance is rounding error.
         self.register_buffer("spread", torch.where(variance > 1e-10, variance.sqrt(), 1.0))

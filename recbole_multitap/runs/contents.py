@@ -6,13 +6,14 @@ from typing import Any
 
 import pandas as pd
 import torch
-from safetensors.torch import load, save
+from safetensors.torch import load
 
 from dataset_prep.storage import replacing
 from recbole_multitap.data import ITEM_FACTS, Domain, Pair, TextFeatures
 from recbole_multitap.plus.scorer import SignalScorer
 from recbole_multitap.ranking import VectorScorer
 from recbole_multitap.serving import Serving
+from recbole_multitap.tensor_files import write_tensors
 
 _PROFILE = ["writer", "levels", "personas", "attention"]
 
@@ -47,8 +48,7 @@ def write_contents(
     elif isinstance(serving.model, SignalScorer):
         tensor_files["signals"] = serving.model.signals.tensors()
     for name, members in tensor_files.items():
-        with replacing(folder / f"{name}.safetensors") as partial:
-            partial.write_bytes(save(members))
+        write_tensors(folder / f"{name}.safetensors", members)
     return facts
 
 

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Self
 
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save
 from torch import Tensor
 
-from dataset_prep.storage import check_format, replacing
+from dataset_prep.storage import check_format
+from recbole_multitap.tensor_files import write_tensors
 
 FORMAT_VERSION = 1
 log = logging.getLogger("multitap")
@@ -41,8 +41,7 @@ class Checkpoint:
             for name, tensor in members.items()
         }
         facts = {"format_version": FORMAT_VERSION, "progress": asdict(self.progress)}
-        with replacing(path) as partial:
-            partial.write_bytes(save(tensors, {"multitap": json.dumps(facts)}))
+        write_tensors(path, tensors, {"multitap": json.dumps(facts)})
 
     @classmethod
     def load(cls, path: Path) -> Self | None:

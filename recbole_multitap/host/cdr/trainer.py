@@ -57,14 +57,10 @@ class RecipeTrainer(CrossDomainTrainer):
             if not saved:
                 changes["output_dir"] = Path(stack.enter_context(TemporaryDirectory()))
             folder = execute(self.config.settings.model_copy(update=changes))
-            self._load(folder, train_data.dataset)
+            self.best_valid_score, self.best_valid_result = self._load(folder, train_data.dataset)
         if saved:
             self.saved_model_file = folder
             log.info("Run folder: %s", folder)
-        evaluation = HeldOutLoader(train_data.dataset, "TARGET", "valid").evaluation
-        scorer = scorer_of(self._scored(train_data.dataset))
-        self.best_valid_score = round(evaluation.criterion(scorer), 4)
-        self.best_valid_result = evaluation.report(scorer)
         return self.best_valid_score, self.best_valid_result
 
     def evaluate(
@@ -96,18 +92,21 @@ class RecipeTrainer(CrossDomainTrainer):
             self._hosted = host(self.model, dataset)
         return self._hosted
 
-    def _load(self, path: Path, dataset: JointDataset) -> None:
+    def _load(self, path: Path, dataset: JointDataset) -> tuple[float, dict[str, float]]:
+        """Give the model the run's weights, and return their validation score and metrics."""
         folder = RunFolder(path)
-        contents = Contents(path, folder.open())
+        record = folder.open()
+        weights = Contents(path, record).tensors("weights")
         result = json.loads(folder.result.read_bytes())
         found = result["model"], result["counts"], result["refit"]
         if found != (self.config["model"], dataset.pair.target.counts, False):
             raise InputError(f"{path} holds another model or split. Name this config's run.")
         if isinstance(self.model, Adapter):
-            restore(self.model.core, contents.tensors("weights"))
+            restore(self.model.core, weights)
             self.model.set_phase("TARGET")
-            return
-        model = self._scored(dataset)
-        if not model.phases_taken:
-            self.config.recipe.finish(model, self.config.settings)
-        restore(model, contents.tensors("weights"))
+        else:
+            model = self._scored(dataset)
+            if not model.phases_taken:
+                self.config.recipe.finish(model, self.config.settings)
+            restore(model, weights)
+        return round(record["valid_score"], 4), result["valid"]

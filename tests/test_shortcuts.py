@@ -1,0 +1,169 @@
+"""Each fast path against the plain computation that it stands for."""
+
+import platform
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from scipy import sparse
+
+import recbole_multitap
+from recbole_multitap import evaluation
+from recbole_multitap.evaluation import Evaluation, lists_in_turn
+from recbole_multitap.model import bags, stages
+from recbole_multitap.model.losses import squared_norms
+from recbole_multitap.model.network import DomainNetwork, FrozenTexts, PersonaEncoder
+from recbole_multitap.ranking import Ranker, VectorScorer
+from recbole_multitap.settings import TrainingSettings
+from recbole_multitap.tensor_files import write_tensors
+
+
+@pytest.fixture(params=range(3))
+def seed(request):
+    torch.manual_seed(request.param)
+
+
+def texts(count, ids, slots, width=12):
+    return FrozenTexts(
+        3 + torch.randn(count, width), torch.randint(count, (ids, slots)), slice(0, ids)
+    )
+
+
+def assert_same_values_and_gradients(found, expected, inputs):
+    torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-4)
+    weights = torch.randn_like(found)
+    gradients = (
+        torch.autograd.grad(values, inputs, weights, materialize_grads=True)
+        for values in (found, expected)
+    )
+    torch.testing.assert_close(*gradients, rtol=1e-4, atol=1e-4)
+
+
+def test_margins_with_repeated_and_unused_rows(seed, monkeypatch):
+    monkeypatch.setattr(bags, "_VALUES_A_GATHER", 28)
+    users, items = (torch.randn(count, 4, requires_grad=True) for count in (6, 40))
+    triples = torch.stack([torch.randint(high, (30,)) for high in (5, 40, 40)], 1)
+    user, better, worse = triples.T
+    expected = (users[user] * (items[better] - items[worse])).sum(1)
+    assert_same_values_and_gradients(bags.margins(users, items, triples), expected, [users, items])
+
+
+def test_squared_norms(seed):
+    vectors = torch.randn(5, 3).index_fill(0, torch.tensor(2), 0).requires_grad_()
+    assert_same_values_and_gradients(squared_norms(vectors), vectors.square().sum(1), [vectors])
+
+
+@pytest.mark.parametrize("item_texts", [3, 20])
+def test_margins_are_those_of_the_fused_items(seed, item_texts):
+    network = DomainNetwork(texts(9, 6, 5), texts(item_texts, 20, 1), 6, 20, 4, 4, 0, "attention")
+    for values in (network.item_ids, *network.item_fusion.parameters()):
+        torch.nn.init.normal_(values)
+    users = torch.randn(6, 4, requires_grad=True)
+    triples = torch.stack([torch.randint(high, (30,)) for high in (6, 20, 20)], 1)
+    user, better, worse = triples.T
+    expected = (users[user] * (network.items(better) - network.items(worse))).sum(1)
+    inputs = [users, *network.item_fusion.parameters()]
+    assert_same_values_and_gradients(network.margins(users, triples), expected, inputs)
+
+
+@pytest.mark.parametrize("count", [9, 900])
+def test_the_query_has_the_gradient_of_equation_10(seed, count):
+    frozen = texts(count, 70, 5)
+    encoder = PersonaEncoder(frozen, 4, 4, 0)
+    logits = frozen.standardise(frozen.table[frozen.index]) @ encoder.query / 12**0.5
+    found = encoder.attend(torch.arange(70))
+    assert_same_values_and_gradients(found, logits.softmax(1), [encoder.query])
+
+
+def test_personas_in_bfloat16_keep_what_sets_users_apart(seed):
+    encoder, users = PersonaEncoder(texts(200, 50, 5, 384), 32, 8, 0), torch.arange(50)
+    exact, rough = encoder(users), encoder(users, precision=torch.bfloat16)
+    assert 0 < (rough - exact).norm() < 0.02 * (exact - exact.mean(0)).norm()
+
+
+@pytest.mark.parametrize("n_items", [15, 6000])
+def test_the_shortlist_gives_the_exact_lists(seed, n_items):
+    """With much that all items share, and with fewer items left than a list is long."""
+    scorer = VectorScorer(torch.randn(40, 16), 5 + 0.1 * torch.randn(n_items, 16))
+    seen = sparse.csr_array((torch.rand(40, n_items) < 0.4).float().numpy())
+    ranker, users = Ranker(n_items, seen, 0, scores_a_batch=16 * n_items), np.arange(40)
+    found, (expected, _) = ranker.quick_top(scorer, users, 10), ranker.top(scorer, users, 10)
+    np.testing.assert_array_equal(np.sort(found), np.sort(expected))
+    assert (found == expected).mean() > 0.98
+
+
+@pytest.mark.parametrize("bfloat16", [True, False])
+def test_epochs_are_chosen_by_the_shortlist_only_where_allowed(pair, monkeypatch, bfloat16):
+    monkeypatch.setattr(evaluation, "_FEW_ITEMS", 10)
+    monkeypatch.setattr(evaluation, "has_bfloat16", lambda device: True)
+    torch.manual_seed(0)
+    scorer = VectorScorer(torch.randn(61, 8), torch.randn(46, 8))
+    valid = Evaluation(pair.target, "valid", TrainingSettings(bfloat16=bfloat16))
+    expected = valid.criterion(scorer)
+    monkeypatch.delattr(*((Evaluation, "criterion") if bfloat16 else (Ranker, "quick_top")))
+    assert valid.quick_criterion(scorer) == expected > 0
+
+
+def test_one_scoring_gives_both_rankings(pair, seed):
+    scores = torch.randint(4, (61, 46)).float()
+    parts = [
+        Evaluation(pair.target, part, TrainingSettings(), users)
+        for part, users in (("valid", np.arange(40)), ("test", np.arange(25, 61)))
+    ]
+    for part, found in zip(parts, lists_in_turn(scores.__getitem__, parts, 20), strict=True):
+        np.testing.assert_array_equal(found, part.lists(scores.__getitem__))
+
+
+@pytest.mark.parametrize(
+    ("given", "size", "rate"),
+    [
+        ({}, 1024, 0.002),
+        ({"train_batch_size": 30}, 90, 0.006),
+        ({"train_batch_size": 30, "exact_rows": 240}, 60, 0.004),
+        ({"train_batch_size": 30, "pretrain": {"learning_rate": 0.1}}, 90, 0.1),
+        ({"train_batch_size": 30, "pretrain": {"train_batch_size": 20}}, 20, 0.002),
+    ],
+)
+def test_pretraining_takes_few_steps_unless_told_otherwise(pair, monkeypatch, given, size, rate):
+    """The domain has 360 training rows."""
+    monkeypatch.setattr(stages, "PRETRAINING_STEPS", 4)
+    found = stages.pretraining_settings(pair.target, TrainingSettings(**given))
+    assert (found.train_batch_size, found.learning_rate) == (size, pytest.approx(rate))
+
+
+@pytest.mark.parametrize("model", ["MultiTAP", "MultiTAPPlus"])
+def test_our_models_serve_without_importing_recbole(quick, model):
+    script = f"""
+import sys, recbole_multitap
+run = recbole_multitap.load_run({str(recbole_multitap.run(model, **quick).path)!r})
+assert len(run.explain("u001")["recommendations"]) == 10
+assert not {{"recbole", "sklearn"}} & sys.modules.keys()
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="it sets glibc's allocator")
+def test_freed_memory_is_kept_within_the_block_and_given_back_after():
+    script = """
+import psutil
+from recbole_multitap.memory import reusing_memory
+
+def kept():
+    bytearray(b"x") * 200_000_000
+    return psutil.Process().memory_info().rss > 150_000_000
+
+with reusing_memory():
+    assert kept()
+assert not kept()
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_a_tensor_file_is_as_readable_as_any_other_and_leaves_no_litter(tmp_path):
+    (tmp_path / ".tmpAb12Cd").touch()
+    (tmp_path / "other").touch()
+    write_tensors(tmp_path / "tensors", {"a": torch.ones(2)})
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["other", "tensors"]
+    assert (tmp_path / "tensors").stat().st_mode == (tmp_path / "other").stat().st_mode
