@@ -57,8 +57,9 @@ class Standardiser(nn.Module):
         self.scale = (self.is_on & (spread > 1e-6)) / (spread + 0.01)
         self.shift = -mean * self.scale
 
-    def forward(self, values: Tensor) -> Tensor:
-        return self._compress(values).mul_(self.scale).add_(self.shift)
+    def forward(self, values: Tensor, weights: Tensor | float = 1.0) -> Tensor:
+        """The standardised `values`, times `weights`."""
+        return torch.addcmul(self.shift * weights, self._compress(values), self.scale * weights)
 
 
 class Network(nn.Module):
@@ -82,6 +83,7 @@ class Network(nn.Module):
         criteria = [n for n, name in enumerate(names["pair"]) if name.startswith("personas/")]
         self._criteria = slice(criteria[0], criteria[-1] + 1)
         self.query = _zeros(len(names["user"]), len(criteria), bias=True)
+        self._pair_signals = len(names["pair"])
         self._is_linear = "network" in without
 
     def attention(self, user: Tensor) -> Tensor:
@@ -91,16 +93,28 @@ class Network(nn.Module):
         logits = _apply(self.query, user).masked_fill(is_masked, torch.finfo(user.dtype).min)
         return logits.softmax(0) * ~is_masked
 
-    def forward(self, inputs: Inputs) -> Tensor:
-        """Scores [items, users]."""
-        signals = {kind: scale(inputs[kind]) for kind, scale in self.standardisers.items()}
-        attention = self.attention(signals["user"])
-        weights = attention.new_ones(len(signals["pair"]), *attention.shape[1:])
+    def of_users(self, user: Tensor) -> tuple[Tensor, Tensor]:
+        """The weight of each `pair` signal, and the users' part of the first layer."""
+        user = self.standardisers["user"](user)
+        attention = self.attention(user)
+        weights = attention.new_ones(self._pair_signals, *attention.shape[1:])
         weights[self._criteria] = len(attention) * attention
-        signals["pair"] = signals["pair"] * weights
-        pair, user, item = (_apply(layer, signals[kind]) for kind, layer in self.layers.items())
-        linear, hidden = pair.add_(user).add_(item).split([1, HIDDEN])
+        return weights, _apply(self.layers["user"], user)
+
+    def of_items(self, item: Tensor) -> Tensor:
+        """The items' part of the first layer."""
+        return _apply(self.layers["item"], self.standardisers["item"](item))
+
+    def of_pairs(self, pair: Tensor, users: tuple[Tensor, Tensor], items: Tensor) -> Tensor:
+        """Scores [items, users]. A ranking computes the other two parts only once."""
+        weights, of_users = users
+        first = _apply(self.layers["pair"], self.standardisers["pair"](pair, weights))
+        linear, hidden = first.add_(of_users).add_(items).split([1, HIDDEN])
         return (linear if self._is_linear else linear + _apply(self.output, hidden.relu()))[0]
+
+    def forward(self, inputs: Inputs) -> Tensor:
+        users, items = self.of_users(inputs["user"]), self.of_items(inputs["item"])
+        return self.of_pairs(inputs["pair"], users, items)
 
 
 def _zeros(inputs: int, outputs: int, bias: bool) -> nn.Linear:

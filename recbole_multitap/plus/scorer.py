@@ -34,19 +34,19 @@ class SignalScorer:
 
     @torch.no_grad()
     def __call__(self, users: Tensor) -> Tensor:
-        blocks = user_blocks(users.cpu().numpy(), self.signals.item.shape[1])
-        return torch.cat([self._score_block(block).T for block in blocks])
-
-    def _score_block(self, users: np.ndarray) -> Tensor:
-        """[n_items, users]."""
         device = self.network.output.weight.device
-        pairs = [signal(users) for signal in self.signals.pair.values()]
-        inputs = {"user": self.signals.user[:, None, users]}
+        items = self.network.of_items(self.signals.item[:, :, None].to(device))
+        blocks = user_blocks(users.cpu().numpy(), items.shape[1])
+        return torch.cat([self._score_block(block, items).T for block in blocks])
+
+    def _score_block(self, users: np.ndarray, items: Tensor) -> Tensor:
+        """[n_items, users]."""
+        of_users = self.network.of_users(self.signals.user[:, None, users].to(items.device))
         step = _PAIRS_A_PASS // len(users)
-        scores = []
-        for start in range(0, len(pairs[0]), step):
-            items = slice(start, start + step)
-            inputs["pair"] = torch.stack([values[items] for values in pairs])
-            inputs["item"] = self.signals.item[:, items, None]
-            scores.append(self.network({name: t.to(device) for name, t in inputs.items()}))
-        return torch.cat(scores)
+        pairs = [signal(users).split(step) for signal in self.signals.pair.values()]
+        return torch.cat(
+            [
+                self.network.of_pairs(torch.stack(pair).to(items.device), of_users, of_items)
+                for of_items, *pair in zip(items.split(step, 1), *pairs, strict=True)
+            ]
+        )
