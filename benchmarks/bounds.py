@@ -32,7 +32,7 @@ def variants(model: str, base: Settings, counts: dict[str, int]) -> dict[str, di
         return {"exact": small, "exact_rows": small | {"exact_rows": counts["train"] // 10}}
     fourfold = {"train_batch_size": 4 * size, "learning_rate": 4 * base.learning_rate}
     return {
-        "exact": {"bfloat16": False, "pretrain.train_batch_size": size},
+        "exact": {"bfloat16": False},
         "defaults": {},
         "fourfold pretraining batches": {"pretrain": fourfold},
         "exact_users": {"exact_users": counts["users"] // 10},

@@ -12,12 +12,14 @@ from scipy import sparse
 import recbole_multitap
 from recbole_multitap import evaluation
 from recbole_multitap.evaluation import Evaluation, lists_in_turn
-from recbole_multitap.model import bags, stages
+from recbole_multitap.model import bags
 from recbole_multitap.model.losses import squared_norms
 from recbole_multitap.model.network import DomainNetwork, FrozenTexts, PersonaEncoder
+from recbole_multitap.model.stages import RECIPE
 from recbole_multitap.ranking import Ranker, VectorScorer
 from recbole_multitap.settings import TrainingSettings
 from recbole_multitap.tensor_files import write_tensors
+from recbole_multitap.training.trainer import Trainer
 
 
 @pytest.fixture(params=range(3))
@@ -116,21 +118,16 @@ def test_one_scoring_gives_both_rankings(pair, seed):
         np.testing.assert_array_equal(found, part.lists(scores.__getitem__))
 
 
-@pytest.mark.parametrize(
-    ("given", "size", "rate"),
-    [
-        ({}, 1024, 0.002),
-        ({"train_batch_size": 30}, 90, 0.006),
-        ({"train_batch_size": 30, "exact_rows": 240}, 60, 0.004),
-        ({"train_batch_size": 30, "pretrain": {"learning_rate": 0.1}}, 90, 0.1),
-        ({"train_batch_size": 30, "pretrain": {"train_batch_size": 20}}, 20, 0.002),
-    ],
-)
-def test_pretraining_takes_few_steps_unless_told_otherwise(pair, monkeypatch, given, size, rate):
-    """The domain has 360 training rows."""
-    monkeypatch.setattr(stages, "PRETRAINING_STEPS", 4)
-    found = stages.pretraining_settings(pair.target, TrainingSettings(**given))
-    assert (found.train_batch_size, found.learning_rate) == (size, pytest.approx(rate))
+def test_pretraining_takes_its_own_batch_size(pair, tmp_path):
+    seen = {}
+    trainer = Trainer(
+        torch.device("cpu"),
+        tmp_path,
+        tmp_path,
+        watch=lambda stage, *_: seen.update({stage.name: stage}),
+    )
+    RECIPE.train(pair, TrainingSettings(epochs=1, pretrain={"train_batch_size": 90}), trainer)
+    assert [stage.settings.train_batch_size for stage in seen.values()] == [90, 90, 1024, 1024]
 
 
 @pytest.mark.parametrize("model", ["MultiTAP", "MultiTAPPlus"])

@@ -1,6 +1,5 @@
 """Multi-TAP's stages: LightGCN on each domain, source training, then target training."""
 
-import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,7 +17,6 @@ from recbole_multitap.recipe import Recipe
 from recbole_multitap.settings import TrainingSettings
 from recbole_multitap.training.trainer import Stage, Trainer
 
-PRETRAINING_STEPS = 32
 _TRANSFER_SETTINGS = {"transfer_weight", "temperature", "doppelganger", "transfer"}
 
 
@@ -76,24 +74,15 @@ def pretrain(
     network: DomainNetwork, domain: Domain, name: str, settings: TrainingSettings, trainer: Trainer
 ) -> str:
     """Give `network` LightGCN's vectors for the domain, and return the key of that stage."""
+    changes = {"reg_weight": None, "dropout_prob": None} | settings.pretrain.model_dump(
+        exclude_none=True
+    )
     model, key = lightgcn.RECIPE.train_on_target(
-        Pair(domain, domain), pretraining_settings(domain, settings), trainer, name
+        Pair(domain, domain), settings.model_copy(update=changes), trainer, name
     )
     with torch.no_grad():
         network.user_ids, network.item_ids = model.vectors()
     return key
-
-
-def pretraining_settings(domain: Domain, settings: TrainingSettings) -> TrainingSettings:
-    """A step costs a pass over the whole graph, whatever its batch. So unless a batch size is
-    given, a long epoch takes fewer and larger steps, at a learning rate that makes up for it."""
-    changes: dict[str, Any] = {"reg_weight": None, "dropout_prob": None}
-    rows = min(domain.counts["train"], settings.exact_rows)
-    size = math.ceil(rows / PRETRAINING_STEPS)
-    if size > settings.train_batch_size and not settings.pretrain.train_batch_size:
-        rate = settings.learning_rate * size / settings.train_batch_size
-        changes |= {"train_batch_size": size, "learning_rate": rate}
-    return settings.model_copy(update=changes | settings.pretrain.model_dump(exclude_none=True))
 
 
 RECIPE = MultiTAPRecipe(
