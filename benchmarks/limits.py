@@ -21,6 +21,7 @@ USERS = 250_000
 
 def write_rows(path: Path, rows: int, items: int = 50_000) -> str:
     """With ids as long as Amazon's."""
+    duckdb.execute("SET enable_progress_bar = false")
     duckdb.sql(f"""
         SELECT 'U' || lpad((hash(n) % {USERS})::TEXT, 27, '0') AS user_id,
             'B' || lpad((hash(n, 1) % {items})::TEXT, 9, '0') AS item_id,

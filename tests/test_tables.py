@@ -10,7 +10,7 @@ from data_support import contents, split
 from generated import generate_domain, write_pair
 
 from dataset_prep.errors import InputError
-from dataset_prep.sources import files, tables
+from dataset_prep.sources import files, tables, values
 from dataset_prep.sources.settings import DomainSettings
 
 HEADER = "user_id,item_id,rating,timestamp\n"
@@ -215,3 +215,21 @@ def test_one_file_with_a_domain_column_keeps_equal_item_ids_apart(tmp_path):
     assert contents(split(settings)) == expected
     with pytest.raises(InputError, match=r"has shop 'toys'\. That column holds .*Games"):
         split(settings, {"target_domain.where.shop": "toys"})
+
+
+@pytest.mark.parametrize(
+    ("texts", "first"),
+    [
+        (["01/02/2020", "NA", None, "01/02/2020", "13/02/2020"], "2020-02-01"),
+        (["02/01/2020", "02/01/2020", "02/13/2020"], "2020-02-01"),
+        (["20200201", "20200201", "NA"], "2020-02-01"),
+        (["20200201", "20200201", "1580515200"], "1970-08-22 19:10:01"),
+        (["43862", "43862", "1580515200"], "1970-01-01 12:11:02"),
+    ],
+)
+def test_a_later_block_of_times_decides_how_an_earlier_one_reads(monkeypatch, texts, first):
+    monkeypatch.setattr(values, "_TIMES_A_BLOCK", 2)
+    cells = pd.Series(texts, dtype="string[pyarrow]")
+    seconds = values.read_times(cells, values.Column("f.csv", "time", "d"), None)
+    assert seconds[0] == pd.Timestamp(first, tz="UTC").timestamp()
+    assert seconds.isna().tolist() == [text in ("NA", None) for text in texts]

@@ -14,6 +14,7 @@ from tempfile import TemporaryDirectory
 import duckdb
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from dataset_prep.errors import InputError
@@ -47,11 +48,22 @@ class Table:
 
     def cells(self, positions: dict[str, int]) -> pd.DataFrame:
         """Trimmed text, null where empty, indexed by row number."""
-        table = self.read(list(positions.values())).rename_columns(list(positions))
+        batches, trimmed = self.read(list(positions.values())).to_batches()[::-1], []
+        while batches:
+            # Each is let go once it is trimmed, so that the table is never held twice.
+            trimmed.append(
+                pa.record_batch([_trimmed(c) for c in batches.pop().columns], list(positions))
+            )
+        table = pa.Table.from_batches(
+            trimmed, pa.schema(dict.fromkeys(positions, pa.large_string()))
+        )
         cells = table.to_pandas(types_mapper=lambda _: pd.StringDtype("pyarrow"))
-        for name in cells:
-            cells[name] = cells[name].str.strip().replace("", pd.NA)
         return cells.set_axis(cells.index + 1)
+
+
+def _trimmed(column: pa.Array) -> pa.Array:
+    text = pc.utf8_trim_whitespace(column.cast(pa.large_string()))
+    return pc.if_else(pc.equal(text, ""), None, text)
 
 
 @contextmanager

@@ -3,6 +3,8 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import reduce
+from operator import and_
 from pathlib import Path
 from typing import Any
 
@@ -97,8 +99,9 @@ class _Reader:
             cells = table.cells(positions)
         suffix = "" if holds_rows else " in the item file"
         cells = self._without(cells, cells.isna().all(axis=1), f"blank{suffix}")
-        is_header = (cells == [table.header[at].strip() for at in positions.values()]).fillna(False)
-        cells = self._without(cells, is_header.all(axis=1), f"repeats of the header{suffix}")
+        # By column, since pandas compares a whole table at many times its size.
+        matches = [cells[name].isin([table.header[at].strip()]) for name, at in positions.items()]
+        cells = self._without(cells, reduce(and_, matches), f"repeats of the header{suffix}")
         cells = self._of_this_domain(cells, path, suffix)
         ids = [name for name in ("user_id", "item_id") if name in cells]
         cells = self._without(cells, cells[ids].isna().any(axis=1), f"no id{suffix}")
@@ -151,4 +154,4 @@ class _Reader:
 
     def _without(self, table: pd.DataFrame, unwanted: pd.Series, reason: str) -> pd.DataFrame:
         self.dropped[reason] += int(unwanted.sum())
-        return table[~unwanted].copy()
+        return table[~unwanted].copy() if unwanted.any() else table

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NoReturn
+from typing import NoReturn, Self
 
 import numpy as np
 import pandas as pd
@@ -16,6 +16,8 @@ _NO_VALUE = ["na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "-", "�
 _CURRENCY = r"(?:[A-Z]{0,2}[$€£¥₹₩₽]|[A-Z]{3}|kr\.?|zł)"
 _SPACES = "[ \u00a0\u202f\u2009'\u2019]"
 _DAY_MONTH_YEAR = r"^(\d\d?)[./-](\d\d?)[./-](\d{4})\b,?"
+_OVER_12 = r"(?:1[3-9]|[2-9]\d)"
+_TIMES_A_BLOCK = 2**20
 _COMPACT_DATE = r"(?:19|20)\d\d(?:0[1-9]|1[0-2])[0-3]\d(?:\d{6})?"
 _EPOCH = pd.Timestamp(0, unit="s", tz="UTC")
 _SPREADSHEET_DAYS_BEFORE_1970 = 25_569
@@ -82,10 +84,13 @@ def read_numbers(
 
 def read_times(cells: pd.Series, column: Column, date_format: str | None) -> pd.Series:
     """Seconds since 1970. A time with no zone is UTC."""
+    style = None if date_format else _Style.of(cells)
 
     def parse(texts: pd.Series) -> pd.Series:
         _refuse_rounded(texts, column)
-        seconds = _as_stated(texts, date_format) if date_format else _as_written(texts, column)
+        seconds = (
+            _as_written(texts, column, style) if style else _as_stated(texts, str(date_format))
+        )
         # Outside the years 1 to 9999.
         wrong = ~seconds.between(-6.2e10, 2.5e11)
         if wrong.any():
@@ -96,17 +101,49 @@ def read_times(cells: pd.Series, column: Column, date_format: str | None) -> pd.
             )
         return seconds
 
-    return _by_distinct(cells, parse)
+    # Nearly every time may be distinct, and parsing makes many copies of each.
+    starts = range(0, max(len(cells), 1), _TIMES_A_BLOCK)
+    seconds = pd.concat(_by_distinct(cells.iloc[at : at + _TIMES_A_BLOCK], parse) for at in starts)
+    # As a spreadsheet's day numbers, these are the years 1982 to 2064.
+    if style and 30_000 <= seconds.min() <= seconds.max() <= 60_000:
+        column.refuse(
+            cells[seconds.notna()],
+            "may be a spreadsheet's day number",
+            "Set date_format to excel or to seconds for DOMAIN.",
+        )
+    return seconds
+
+
+@dataclass(frozen=True)
+class _Style:
+    """What only a whole column of times can show."""
+
+    is_compact: bool
+    day_first: bool
+    month_first: bool
+
+    @classmethod
+    def of(cls, cells: pd.Series) -> Self:
+        def has(first: str, second: str) -> bool:
+            return cells.str.match(rf"{first}[./-]{second}[./-]\d{{4}}\b", na=False).any()
+
+        is_compact = cells.str.fullmatch(_COMPACT_DATE, na=True)
+        is_compact |= cells.str.lower().isin(_NO_VALUE)
+        return cls(is_compact.all(), has(_OVER_12, r"\d\d?"), has(r"\d\d?", _OVER_12))
 
 
 def _by_distinct(cells: pd.Series, parse: Callable[[pd.Series], pd.Series]) -> pd.Series:
     """Parse each distinct text once, under the number of the first row that has it."""
-    texts = cells.dropna().drop_duplicates()
-    texts = texts[~texts.str.lower().isin(_NO_VALUE)]
-    if texts.empty:
-        return pd.Series(np.nan, index=cells.index)
-    values = np.append(parse(texts).to_numpy(float), np.nan)
-    return pd.Series(values[pd.Index(texts).get_indexer(cells)], index=cells.index)
+    codes, distinct = cells.factorize()
+    # Codes are dealt in order, so a text's first row is where their maximum so far rises.
+    is_first = np.diff(np.maximum.accumulate(codes), prepend=-1) > 0
+    texts = pd.Series(distinct.array, index=cells.index[is_first])
+    has_value = ~texts.str.lower().isin(_NO_VALUE).to_numpy(bool)
+    # The last is for empty cells, whose code is -1.
+    values = np.full(len(texts) + 1, np.nan)
+    if has_value.any():
+        values[:-1][has_value] = parse(texts[has_value]).to_numpy(float)
+    return pd.Series(values[codes], index=cells.index)
 
 
 def _with_decimal(texts: pd.Series, mark: str) -> pd.Series:
@@ -114,7 +151,8 @@ def _with_decimal(texts: pd.Series, mark: str) -> pd.Series:
     whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:[{group}]\d{{2,3}})*[{group}]\d{{3}})"
     fits = texts.str.fullmatch(rf"[-+]?(?:{whole}(?:[{mark}]\d*)?|[{mark}]\d+)(?:[eE][-+]?\d\d?)?")
     plain = texts[fits].str.replace(group, "").str.replace(mark, ".")
-    return plain.astype(float).reindex(texts.index)
+    # By way of Arrow, which makes no Python object of each.
+    return plain.astype("double[pyarrow]").astype(float).reindex(texts.index)
 
 
 def _counts(texts: pd.Series) -> pd.Series:
@@ -135,27 +173,20 @@ def _as_stated(texts: pd.Series, date_format: str) -> pd.Series:
         raise InputError(f"date_format: {error}. Write it as in '%d/%m/%Y %H:%M'.") from None
 
 
-def _as_written(texts: pd.Series, column: Column) -> pd.Series:
-    if texts.str.fullmatch(_COMPACT_DATE).all():
+def _as_written(texts: pd.Series, column: Column, style: _Style) -> pd.Series:
+    if style.is_compact:
         return _seconds(texts.str.replace(r"^(\d{8})(\d{6})$", r"\1T\2", regex=True), "ISO8601")
     seconds = _counts(texts)
-    # As a spreadsheet's day numbers, these are the years 1982 to 2064.
-    if seconds.between(30_000, 60_000).all():
-        column.refuse(
-            texts,
-            "may be a spreadsheet's day number",
-            "Set date_format to excel or to seconds for DOMAIN.",
-        )
     # Milliseconds, then microseconds and nanoseconds.
     for _ in range(3):
         seconds = seconds.mask(seconds > MILLISECONDS_FROM, seconds // 1000)
     # Without a full year, the parser would fill in today's or guess which field it is.
-    dates = _year_first(texts[seconds.isna() & texts.str.contains(r"\d{4}")], column)
+    dates = _year_first(texts[seconds.isna() & texts.str.contains(r"\d{4}")], column, style)
     seconds = seconds.fillna(_seconds(dates, "ISO8601"))
     return seconds.fillna(_seconds(dates[seconds[dates.index].isna()], "mixed"))
 
 
-def _year_first(dates: pd.Series, column: Column) -> pd.Series:
+def _year_first(dates: pd.Series, column: Column, style: _Style) -> pd.Series:
     """Reorder dates such as 31/01/2020, where the column shows which field is the day."""
     local = dates[dates.str.match(_DAY_MONTH_YEAR)]
     if local.empty:
@@ -164,14 +195,14 @@ def _year_first(dates: pd.Series, column: Column) -> pd.Series:
         local.str.replace(f"{_DAY_MONTH_YEAR}.*", field, regex=True).astype(int)
         for field in (r"\1", r"\2")
     )
-    day_first, month_first = (first > 12).any(), (second > 12).any()
-    if day_first == month_first and (first != second).any():
+    if style.day_first == style.month_first and (first != second).any():
         column.refuse(
             local[first != second],
             "may have the day or the month first",
             "Set date_format to '%d/%m/%Y' or '%m/%d/%Y' (with ' %H:%M' for a time) for DOMAIN.",
         )
-    return dates.str.replace(_DAY_MONTH_YEAR, r"\3-\2-\1" if day_first else r"\3-\1-\2", regex=True)
+    reordered = r"\3-\2-\1" if style.day_first else r"\3-\1-\2"
+    return dates.str.replace(_DAY_MONTH_YEAR, reordered, regex=True)
 
 
 def _seconds(dates: pd.Series, date_format: str) -> pd.Series:
