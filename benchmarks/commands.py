@@ -108,7 +108,7 @@ def measure(folder: Path, scale: float | None) -> Iterator[tuple[str, Cost]]:
     yield "`run --epochs=1`", command("run", "--epochs=1", "--output_dir=one")
     for stage in ("lightgcn_source", "lightgcn_target", "source", "target"):
         yield f"  its epoch of `{stage}`", Cost(stages("one")[stage])
-    yield "  its two full rankings", Cost(stages("one")["evaluate"])
+    yield "  its validation and test rankings", Cost(stages("one")["evaluate"])
     yield "`run`, already finished", command("run", "--epochs=1", "--output_dir=one")
     second = ("run", "--config_files=c.yaml", "--seed=1")
     yield "A second `run`, to its first step", cost_of(folder, "-c", _UNTIL_FIRST_STEP, *second)
@@ -128,7 +128,7 @@ def measure(folder: Path, scale: float | None) -> Iterator[tuple[str, Cost]]:
     yield "  its four stages", Cost(_training(stages("whole")))
     yield "`run` MultiTAPPlus, cold", command("run", "--model=MultiTAPPlus", "--output_dir=plus")
     yield "  its training", Cost(_training(stages("plus")))
-    yield "  its two full rankings, Plus", Cost(stages("plus")["evaluate"])
+    yield "  its validation and test rankings, Plus", Cost(stages("plus")["evaluate"])
     yield "`recommend`, one user, Plus", cost_of(folder, *MULTITAP, "recommend", "plus", "--user=1")
     yield "RecBole-CDR's entry point, 1 epoch", cost_of(folder, "-c", _CDR_ENTRY_POINT)
     yield "RecBole-CDR's entry point, finished", cost_of(folder, "-c", _CDR_ENTRY_POINT)

@@ -5,6 +5,7 @@ every page is a fault. That is up to half of a step whose tensors are larger tha
 """
 
 import ctypes
+import os
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,12 +15,15 @@ _TRIM_THRESHOLD, _MMAP_THRESHOLD, _MMAP_MAX = -1, -3, -4
 _KEEPING = {_MMAP_MAX: 0, _TRIM_THRESHOLD: -1}
 # They cannot be read. These are where glibc's own tuning ends, once a large block has been freed.
 _USUAL = {_MMAP_MAX: 2**16, _MMAP_THRESHOLD: 2**25, _TRIM_THRESHOLD: 2**26}
+# So we leave the allocator alone where the user has set them.
+_USERS_TUNING = ("MALLOC_MMAP_", "MALLOC_TRIM_", "GLIBC_TUNABLES")
 
 
 @contextmanager
 def reusing_memory() -> Iterator[None]:
     """Within it, freed memory stays in the process. It goes back to the system at the end."""
-    if platform.libc_ver()[0] != "glibc":
+    is_tuned = any(name.startswith(_USERS_TUNING) for name in os.environ)
+    if is_tuned or platform.libc_ver()[0] != "glibc":
         yield
         return
     libc = ctypes.CDLL(None)

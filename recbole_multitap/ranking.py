@@ -77,6 +77,7 @@ class Ranker:
             scores = rough(batch)
             self._leave_out(scores, batch.numpy())
             best, shortlist = _largest(scores, min(2 * k, self.n_items))
+            _require_finite(best)
             exact = torch.einsum("uid,ud->ui", items[shortlist], scorer.users[batch])
             is_out = best == -torch.inf
             order = exact.masked_fill_(is_out, -torch.inf).argsort(1, descending=True)
@@ -93,11 +94,7 @@ class Ranker:
         self._leave_out(scores, users)
         # One more than k shows whether a tie straddles the end of the list.
         best, items = _largest(scores, min(k + 1, self.n_items))
-        if not (best[:, 0] < torch.inf).all():
-            raise InputError(
-                "The model's scores are NaN or infinite, so it cannot be ranked. "
-                "Lower learning_rate, or check the model's other settings."
-            )
+        _require_finite(best)
         turns = self._user_turns[torch.tensor(users), None].to(scores.device)
         lots = self._item_lots.to(scores.device)
         last = best[:, k - 1 : k]
@@ -127,6 +124,14 @@ def top_in_turn(scorer: Scorer, rankers: Sequence[Ranker], users: np.ndarray, k:
             items[turn, batch], best[turn, batch] = ranker.top_of_scores(scores, users[batch], k)
     items[best == -np.inf] = 0
     return list(zip(items, best, strict=True))
+
+
+def _require_finite(best: Tensor) -> None:
+    if not (best[:, 0] < torch.inf).all():
+        raise InputError(
+            "The model's scores are NaN or infinite, so it cannot be ranked. "
+            "Lower learning_rate, or check the model's other settings."
+        )
 
 
 def _largest(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:

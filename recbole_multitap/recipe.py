@@ -13,7 +13,7 @@ from recbole_multitap.data import Pair
 from recbole_multitap.host.cdr.finding import is_cross_domain, model_class
 from recbole_multitap.host.compat import removed_names
 from recbole_multitap.host.config import recbole_config
-from recbole_multitap.host.dataset import DomainDataset
+from recbole_multitap.host.dataset import DomainDataset, PairDataset
 from recbole_multitap.host.models import general_model
 from recbole_multitap.own_models import OWN_MODELS
 from recbole_multitap.seeding import seeded
@@ -78,6 +78,13 @@ class Recipe:
     def profiles(self, model: Any, pair: Pair) -> dict[str, pd.DataFrame]:
         """For `explain`, by domain: each user's writer, levels, personas and attention."""
         return {}
+
+
+class PairRecipe(Recipe):
+    """For a model that reads both domains."""
+
+    def dataset(self, config: Any, pair: Pair) -> PairDataset:
+        return PairDataset(config, pair)
 
 
 def find_recipe(model: str) -> Recipe:

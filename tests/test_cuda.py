@@ -78,6 +78,7 @@ def test_a_stopped_run_resumes_to_the_very_same_weights(model, on_gpu, tmp_path)
 
 
 def test_a_job_over_every_gpu_ends_like_one_process(config, on_gpu, tmp_path):
+    """With one GPU this covers joining and leaving a job, but no exchange."""
     arguments = ("-m", "recbole_multitap", "run", f"--config_files={config}")
     outcome = torchrun(*arguments, processes=torch.cuda.device_count())
     assert outcome.returncode == 0, outcome.stderr

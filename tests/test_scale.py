@@ -12,7 +12,9 @@ from launch import torchrun
 from safetensors.torch import load_file
 
 import recbole_multitap
+from recbole_multitap.config import load_settings
 from recbole_multitap.evaluation import Evaluation
+from recbole_multitap.experiment import prepare_pair
 from recbole_multitap.recipe import find_recipe
 from recbole_multitap.seeding import seeded
 from recbole_multitap.settings import TrainingSettings
@@ -132,3 +134,13 @@ def test_a_step_off_the_cpu_reads_no_value_back(pair, model, device):
         if on_gpu:
             torch.cuda.set_sync_debug_mode("default")
     assert {weights.grad.device.type for weights in trained.parameters()} == {device.type}
+
+
+def test_multitap_plus_keeps_to_its_device_though_its_signals_are_on_the_cpu(pair_in, tmp_path):
+    settings = load_settings((), pair_in(tmp_path) | {"model": "MultiTAPPlus"})
+    model = find_recipe(settings.model).build(
+        prepare_pair(settings), settings, torch.device("meta")
+    )
+    for standardiser in model.network.standardisers.values():
+        standardiser.fit(torch.randn(len(standardiser.scale), 4, 3))
+    assert model.score_anyone(torch.tensor([1, 2])).is_meta

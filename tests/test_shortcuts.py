@@ -94,6 +94,9 @@ def test_the_shortlist_gives_the_exact_lists(seed, n_items):
     found, (expected, _) = ranker.quick_top(scorer, users, 10), ranker.top(scorer, users, 10)
     np.testing.assert_array_equal(np.sort(found), np.sort(expected))
     assert (found == expected).mean() > 0.98
+    scorer.users[3] = torch.nan
+    with pytest.raises(recbole_multitap.InputError, match="NaN"):
+        ranker.quick_top(scorer, users, 10)
 
 
 @pytest.mark.parametrize("bfloat16", [True, False])

@@ -177,3 +177,9 @@ def test_users_who_have_nearly_or_quite_everything_still_train(pair):
     assert set(zip(batch["user_id"].tolist(), batch["neg_item_id"].tolist(), strict=True)) == {
         (2, 45)
     }
+
+
+def test_id_vectors_stay_frozen_with_no_propagation(pair, tmp_path):
+    settings = TrainingSettings(epochs=1, n_layers=0, embedding_size=8)
+    model = RECIPE.train(pair, settings, Trainer(CPU, tmp_path, tmp_path))
+    assert not [name for name, _ in model.named_parameters() if name.endswith("_ids")]

@@ -105,7 +105,8 @@ def read_times(cells: pd.Series, column: Column, date_format: str | None) -> pd.
     starts = range(0, max(len(cells), 1), _TIMES_A_BLOCK)
     seconds = pd.concat(_by_distinct(cells.iloc[at : at + _TIMES_A_BLOCK], parse) for at in starts)
     # As a spreadsheet's day numbers, these are the years 1982 to 2064.
-    if style and 30_000 <= seconds.min() <= seconds.max() <= 60_000:
+    are_days = style and 30_000 <= seconds.min() <= seconds.max() <= 60_000
+    if are_days and _counts(cells[seconds.notna()]).notna().all():
         column.refuse(
             cells[seconds.notna()],
             "may be a spreadsheet's day number",
@@ -151,8 +152,7 @@ def _with_decimal(texts: pd.Series, mark: str) -> pd.Series:
     whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:[{group}]\d{{2,3}})*[{group}]\d{{3}})"
     fits = texts.str.fullmatch(rf"[-+]?(?:{whole}(?:[{mark}]\d*)?|[{mark}]\d+)(?:[eE][-+]?\d\d?)?")
     plain = texts[fits].str.replace(group, "").str.replace(mark, ".")
-    # By way of Arrow, which makes no Python object of each.
-    return plain.astype("double[pyarrow]").astype(float).reindex(texts.index)
+    return plain.astype(float).reindex(texts.index)
 
 
 def _counts(texts: pd.Series) -> pd.Series:

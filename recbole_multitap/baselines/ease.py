@@ -9,7 +9,7 @@ from torch import Tensor
 from dataset_prep.errors import InputError
 from recbole_multitap.baselines.tuned import Solved, TunedRecipe
 from recbole_multitap.history import History
-from recbole_multitap.model.graph import SparseMatrix
+from recbole_multitap.model.bags import SparseMatrix
 
 # The solution holds three square matrices of this side: 11 GB.
 LARGEST_SIDE = 30_000

@@ -14,7 +14,7 @@ from recbole_multitap.evaluation import Evaluation
 from recbole_multitap.host.dataset import PairDataset
 from recbole_multitap.host.metrics import smaller_is_better
 from recbole_multitap.host.models import scorer_of
-from recbole_multitap.recipe import Recipe
+from recbole_multitap.recipe import PairRecipe
 from recbole_multitap.settings import TrainingSettings
 from recbole_multitap.training.trainer import Trainer
 
@@ -32,13 +32,10 @@ class Solved(GeneralRecommender):
 
 
 @dataclass(frozen=True)
-class TunedRecipe(Recipe):
+class TunedRecipe(PairRecipe):
     """Tries every combination in `grid`. A setting that the user gave is not searched."""
 
     grid: Mapping[str, Sequence[Any]] = field(default_factory=dict)
-
-    def dataset(self, config: Any, pair: Pair) -> PairDataset:
-        return PairDataset(config, pair)
 
     def train(self, pair: Pair, settings: TrainingSettings, trainer: Trainer) -> Any:
         searched = {

@@ -10,10 +10,9 @@ import torch
 from recbole_multitap.baselines import lightgcn
 from recbole_multitap.data import Domain, Pair
 from recbole_multitap.history import history_means
-from recbole_multitap.host.dataset import PairDataset
 from recbole_multitap.model.multitap import MultiTAP, in_blocks
 from recbole_multitap.model.network import DomainNetwork
-from recbole_multitap.recipe import Recipe
+from recbole_multitap.recipe import PairRecipe
 from recbole_multitap.settings import TrainingSettings
 from recbole_multitap.training.trainer import Stage, Trainer
 
@@ -21,10 +20,7 @@ _TRANSFER_SETTINGS = {"transfer_weight", "temperature", "doppelganger", "transfe
 
 
 @dataclass(frozen=True)
-class MultiTAPRecipe(Recipe):
-    def dataset(self, config: Any, pair: Pair) -> PairDataset:
-        return PairDataset(config, pair)
-
+class MultiTAPRecipe(PairRecipe):
     def train(self, pair: Pair, settings: TrainingSettings, trainer: Trainer) -> MultiTAP:
         model = self.build(pair, settings, trainer.device)
         source_key = pretrain(model.source, pair.source, "lightgcn_source", settings, trainer)
@@ -81,7 +77,8 @@ def pretrain(
         Pair(domain, domain), settings.model_copy(update=changes), trainer, name
     )
     with torch.no_grad():
-        network.user_ids, network.item_ids = model.vectors()
+        # With no layers they are LightGCN's own parameters, which would go on learning.
+        network.user_ids, network.item_ids = (vectors.detach() for vectors in model.vectors())
     return key
 
 

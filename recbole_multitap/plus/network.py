@@ -54,6 +54,7 @@ class Standardiser(nn.Module):
 
     def fit(self, values: Tensor) -> None:
         spread, mean = torch.std_mean(self._compress(values), (1, 2), correction=0, keepdim=True)
+        spread, mean = spread.to(self.is_on.device), mean.to(self.is_on.device)
         self.scale = (self.is_on & (spread > 1e-6)) / (spread + 0.01)
         self.shift = -mean * self.scale
 

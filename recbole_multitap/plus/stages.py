@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 import pandas as pd
@@ -14,13 +14,12 @@ from dataset_prep.errors import InputError
 from dataset_prep.personas.database import CATEGORY_CRITERIA
 from recbole_multitap.data import Pair
 from recbole_multitap.history import History
-from recbole_multitap.host.dataset import PairDataset
 from recbole_multitap.host.models import restore, snapshot
 from recbole_multitap.plus import windows
 from recbole_multitap.plus.model import MultiTAPPlus
 from recbole_multitap.plus.network import Inputs, Network, Standardiser, softmax_loss
 from recbole_multitap.plus.personas import Levels
-from recbole_multitap.recipe import Recipe
+from recbole_multitap.recipe import PairRecipe
 from recbole_multitap.seeding import seeded
 from recbole_multitap.settings import TrainingSettings
 from recbole_multitap.training.trainer import Stage, Trainer
@@ -51,10 +50,7 @@ class Objective(nn.Module):
 
 
 @dataclass(frozen=True)
-class PlusRecipe(Recipe):
-    def dataset(self, config: Any, pair: Pair) -> PairDataset:
-        return PairDataset(config, pair)
-
+class PlusRecipe(PairRecipe):
     def train(self, pair: Pair, settings: TrainingSettings, trainer: Trainer) -> MultiTAPPlus:
         kind = settings.options.get("windows") or windows.window_kind(pair.target)
         model = self.build(pair, settings, trainer.device)
@@ -73,7 +69,7 @@ class PlusRecipe(Recipe):
             )
         for kind_of_signal, standardiser in model.network.standardisers.items():
             cast(Standardiser, standardiser).fit(training[kind_of_signal])
-        objective, untrained = Objective(model.network).to(trainer.device), snapshot(model.network)
+        objective, untrained = Objective(model.network), snapshot(model.network)
         likelihood = partial(objective.likelihood, validation or training, trainer.device)
         schedule = SCHEDULE | {"epochs": min(settings.epochs, MOST_EPOCHS)}
         given = settings.options.get("penalty")
