@@ -58,7 +58,9 @@ def main() -> None:
         attempt(folder, "A table of over 4 GB", "huge.csv")
         attempt(folder, "EASE past 30,000", "small.csv", "--model=EASE")
         table = write_rows(folder / "rows.csv", 8_000_000)
-        attempt(folder, "Over 5 million kept rows", table)
+        attempt(folder, "Just under 5 million kept rows", table, refused=False)
+        write_rows(folder / "rows.csv", 8_200_000)
+        attempt(folder, "Just over", table)
         write_rows(folder / "rows.csv", MOST_ROWS)
         attempt(
             folder, "30 million rows, sampled", table, "--split.sample_users=30000", refused=False
