@@ -120,7 +120,9 @@ class Network(nn.Module):
 
 def _zeros(inputs: int, outputs: int, bias: bool) -> nn.Linear:
     """It draws nothing, so the target's first weights are the same with and without a source."""
-    layer: nn.Linear = nn.utils.skip_init(nn.Linear, inputs, outputs, bias=bias)
+    # Not `skip_init`, whose imports take longer than serving a user.
+    with torch.random.fork_rng([]):
+        layer = nn.Linear(inputs, outputs, bias=bias)
     for weights in layer.parameters():
         nn.init.zeros_(weights)
     return layer
