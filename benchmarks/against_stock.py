@@ -20,7 +20,7 @@ from recbole.model.general_recommender import LightGCN
 from recbole.trainer import Trainer
 
 from benchmarks.paper_size import paper_pair, paper_settings
-from dataset_prep.folder import DomainFolder
+from dataset_prep.store.folder import DomainFolder
 from recbole_multitap import load_run
 from recbole_multitap.evaluation import Evaluation
 from recbole_multitap.host.compat import removed_names
@@ -31,7 +31,7 @@ from recbole_multitap.seeding import seeded
 from recbole_multitap.settings import Settings
 from recbole_multitap.training.batches import Batches
 from recbole_multitap.training.epoch import make_optimizer, train_epoch
-from tests.stock import copy_embeddings, load_stock
+from tests.support.stock import copy_embeddings, load_stock
 
 CPU = torch.device("cpu")
 STOCK_USERS_A_BATCH = (64, 256, 1024)

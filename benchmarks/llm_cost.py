@@ -11,8 +11,8 @@ from tempfile import TemporaryDirectory
 
 from tokenizers import Tokenizer
 
+from dataset_prep.config.hosted_models import HOSTED_MODELS
 from dataset_prep.llm.chat import chat_request
-from dataset_prep.llm.models import HOSTED_MODELS
 from dataset_prep.llm.request import compact_json
 from dataset_prep.personas.evidence import Evidence
 from dataset_prep.personas.questions import Questions

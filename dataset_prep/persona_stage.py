@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pandas as pd
 
+from dataset_prep.config.preparation import PrepSettings
 from dataset_prep.encoders.cached import TextVectors
-from dataset_prep.folder import DomainFolder
 from dataset_prep.llm.budget import Usage, spending
 from dataset_prep.llm.chat import Question
 from dataset_prep.llm.fetch import Estimate
@@ -17,9 +17,9 @@ from dataset_prep.personas.database import missing_evidence
 from dataset_prep.personas.evidence import Evidence, Writing
 from dataset_prep.personas.llm_writer import LLMWriter, Preview
 from dataset_prep.personas.template import TemplateWriter
-from dataset_prep.prepared import read_items, read_personas
-from dataset_prep.settings import PrepSettings
-from dataset_prep.storage import fingerprint, replacing
+from dataset_prep.store.files import fingerprint, replacing
+from dataset_prep.store.folder import DomainFolder
+from dataset_prep.store.prepared import read_items, read_personas
 
 log = logging.getLogger("multitap")
 
@@ -191,6 +191,8 @@ def _save_writing(folder: DomainFolder, evidence: Evidence, writing: Writing, wr
 def _item_texts(folder: DomainFolder, description: str, with_titles: bool) -> pd.DataFrame:
     """The text behind h_i in Eq. 14: the item's category, then the domain description."""
     items = read_items(folder)
+    # An item that only held-out events name is never scored.
+    items = items[items.candidate | items.train_count.notna()]
     texts = ("Category: " + items.category + ". ").fillna("")
     if with_titles:
         texts = (items.title + ". ").fillna("") + texts

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from dataset_prep.folder import DomainFolder
+from dataset_prep.config.preparation import PrepSettings
 from dataset_prep.llm.budget import spending
 from dataset_prep.persona_stage import Forecast, ensure_personas, forecast_personas
-from dataset_prep.settings import PrepSettings
-from dataset_prep.split_stage import ensure_split, require_parts
-from dataset_prep.storage import locked
+from dataset_prep.split.stage import ensure_split, require_parts
+from dataset_prep.store.files import locked
+from dataset_prep.store.folder import DomainFolder
 
 
 @contextmanager

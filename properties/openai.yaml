@@ -1,5 +1,6 @@
 # An overlay for any preset, as in --config_files=demo,openai. It makes paid calls with the key in
 # OPENAI_API_KEY: see their cost first with `multitap prepare --dry_run=true`.
+model: MultiTAP
 persona:
   writer: openai
   # The paper's model is --persona.model=gpt-4o, which shuts down on 2027-01-14.

@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from dataset_prep import prepared
-from dataset_prep.folder import DomainFolder
-from dataset_prep.split import count_parts
-from dataset_prep.storage import file_digest, fingerprint
+from dataset_prep.split.protocol import count_parts
+from dataset_prep.store import prepared
+from dataset_prep.store.files import file_digest, fingerprint
+from dataset_prep.store.folder import DomainFolder
 
 # What a model may read of an item, and so what a run folder keeps.
 ITEM_FACTS = ["title", "category", "brand", "price", "average_rating"]
@@ -119,8 +119,8 @@ class Pair:
 
 def load_pair(source: DomainFolder, target: DomainFolder, *, personas: bool) -> Pair:
     folders = (source, target)
-    shared = [prepared.read_rows(folder).assign(hidden=False) for folder in folders]
-    others = [prepared.read_other_rows(folder) for folder in folders]
+    shared = [prepared.read_interactions(folder).assign(hidden=False) for folder in folders]
+    others = [prepared.read_other_interactions(folder) for folder in folders]
     users, n_users = _number(shared[1].user_id, pd.concat(others).user_id)
     domains = [
         _load_domain(folder, shared_rows, other_rows, users, n_users, personas)

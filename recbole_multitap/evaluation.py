@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
-from dataset_prep.folder import PARTS
+from dataset_prep.store.folder import PARTS
 from recbole_multitap.data import Domain
 from recbole_multitap.host.metrics import measure
 from recbole_multitap.precision import has_bfloat16

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import NonNegativeFloat, PositiveFloat
 
-from dataset_prep.section import Section
+from dataset_prep.config.section import Section
 from recbole_multitap.settings import Listed
 
 PlusPart = Literal["source", "personas", "text", "time", "neighbours", "network", "new_item_prior"]

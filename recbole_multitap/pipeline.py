@@ -8,8 +8,8 @@ from dataset_prep.encoders.cached import TextVectors
 from dataset_prep.errors import InputError
 from dataset_prep.llm.budget import spending
 from dataset_prep.persona_stage import persona_key
-from dataset_prep.split_stage import split_key
-from dataset_prep.storage import fingerprint, locked
+from dataset_prep.split.stage import split_key
+from dataset_prep.store.files import fingerprint, locked
 from recbole_multitap.own_models import traits
 from recbole_multitap.runs.folder import RunFolder
 from recbole_multitap.settings import Settings

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from dataset_prep.storage import fingerprint
+from dataset_prep.store.files import fingerprint
 
 
 @contextmanager

@@ -14,9 +14,9 @@ from pydantic import (
     model_validator,
 )
 
+from dataset_prep.config.preparation import PrepSettings
+from dataset_prep.config.section import Section, UserPath
 from dataset_prep.errors import suggest
-from dataset_prep.section import Section, UserPath
-from dataset_prep.settings import PrepSettings
 
 # RecBole's metrics that need only each user's top items.
 METRICS = (

@@ -6,7 +6,7 @@ from safetensors import SafetensorError
 from safetensors.torch import save_file
 from torch import Tensor
 
-from dataset_prep.storage import replacing
+from dataset_prep.store.files import replacing
 
 
 def write_tensors(

@@ -7,9 +7,9 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from dataset_prep.config.preparation import PrepSettings
 from dataset_prep.encoders.cached import TextVectors, encode_item_texts
 from dataset_prep.llm.fetch import Estimate
-from dataset_prep.settings import PrepSettings
 from recbole_multitap.data import Domain, TextFeatures
 
 log = logging.getLogger("multitap")

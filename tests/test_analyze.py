@@ -10,7 +10,7 @@ from generated import generate_domain, write_pair
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dataset_prep.heterogeneity import LEVELS, preservation, shifts, transitions
+from dataset_prep.personas.heterogeneity import LEVELS, preservation, shifts, transitions
 from recbole_multitap.cli import main
 
 # Each user's level in the categories a, b and c, where they have one.

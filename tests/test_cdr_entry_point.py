@@ -12,7 +12,7 @@ from generated import generate_domain
 from recbole.data.interaction import Interaction
 
 import recbole_multitap
-from dataset_prep.atomic import write_atomic
+from dataset_prep.store.atomic import write_atomic
 from recbole_multitap import InputError, load_run
 from recbole_multitap.host.cdr.finding import package_folder
 from recbole_multitap.host.compat import removed_names

@@ -14,7 +14,7 @@ from recbole.trainer import Trainer
 from stock import copy_embeddings, load_stock
 
 import recbole_multitap
-from dataset_prep.folder import DomainFolder
+from dataset_prep.store.folder import DomainFolder
 from recbole_multitap.catalogue import model_names
 from recbole_multitap.config import merge
 from recbole_multitap.evaluation import Evaluation

@@ -7,13 +7,13 @@ from pathlib import Path
 import numpy as np
 from numpy.lib.format import open_memmap
 
-from dataset_prep.cache import Cache
+from dataset_prep.config.encoder import EncoderSettings
+from dataset_prep.config.preparation import PrepSettings
 from dataset_prep.encoders.local import LocalEncoder
 from dataset_prep.encoders.remote import RemoteEncoder
-from dataset_prep.encoders.settings import EncoderSettings
 from dataset_prep.errors import InputError
 from dataset_prep.llm.fetch import Estimate
-from dataset_prep.settings import PrepSettings
+from dataset_prep.store.cache import Cache
 
 
 class TextVectors:

@@ -11,11 +11,11 @@ import numpy as np
 from safetensors import SafetensorError
 from tqdm.auto import tqdm
 
-from dataset_prep.cache import Cache
+from dataset_prep.config.encoder import EncoderSettings
 from dataset_prep.encoders.pieces import pool, split_text
-from dataset_prep.encoders.settings import EncoderSettings
 from dataset_prep.errors import InputError
-from dataset_prep.storage import file_stamp, fingerprint
+from dataset_prep.store.cache import Cache
+from dataset_prep.store.files import file_stamp, fingerprint
 
 TEXTS_A_COMMIT = 512
 

@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from dataset_prep.cache import Cache
+from dataset_prep.config.encoder import EncoderSettings
 from dataset_prep.encoders.pieces import pool, split_text
-from dataset_prep.encoders.settings import EncoderSettings
 from dataset_prep.errors import InputError
 from dataset_prep.llm.budget import spending
 from dataset_prep.llm.fetch import Estimate, Step, estimate, fetch
 from dataset_prep.llm.request import BadReply, Endpoint, Order, Request, likely_tokens, most_tokens
 from dataset_prep.llm.service import Service
-from dataset_prep.storage import fingerprint
+from dataset_prep.store.cache import Cache
+from dataset_prep.store.files import fingerprint
 
 TOKENS_A_REQUEST = 300_000
 # The service rejects an empty input.

@@ -4,7 +4,8 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from dataset_prep.llm.models import HOSTED_MODELS
+from dataset_prep.config.hosted_models import HOSTED_MODELS
+from dataset_prep.config.service import ChatSettings
 from dataset_prep.llm.request import (
     BadReply,
     Endpoint,
@@ -15,8 +16,7 @@ from dataset_prep.llm.request import (
     most_tokens,
     parse_json,
 )
-from dataset_prep.llm.settings import ChatSettings
-from dataset_prep.storage import fingerprint
+from dataset_prep.store.files import fingerprint
 
 # Three or four sentences, as the prompts ask.
 LIKELY_TOKENS_A_TEXT = 80

@@ -7,12 +7,12 @@ from pathlib import Path
 
 from tqdm.auto import tqdm
 
-from dataset_prep.cache import Cache
 from dataset_prep.llm.budget import Budget, Usage
 from dataset_prep.llm.job import Job
 from dataset_prep.llm.request import Endpoint, Request
 from dataset_prep.llm.service import Service
 from dataset_prep.llm.tickets import Tickets
+from dataset_prep.store.cache import Cache
 
 log = logging.getLogger("multitap")
 

@@ -5,11 +5,11 @@ from typing import Any
 
 from tqdm.auto import tqdm
 
-from dataset_prep.cache import Cache
 from dataset_prep.errors import InputError
 from dataset_prep.llm.budget import Budget, Usage
 from dataset_prep.llm.request import BadReply, Endpoint, Order, Request
 from dataset_prep.llm.service import Fault, Kind, Service
+from dataset_prep.store.cache import Cache
 
 # With this many requests given up and none good, the model cannot do the task at all.
 HOPELESS = 10

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import TYPE_CHECKING, Any
 
+from dataset_prep.config.hosted_models import HOSTED_MODELS
+from dataset_prep.config.service import ServiceSettings
 from dataset_prep.errors import InputError
 from dataset_prep.llm.budget import Usage
-from dataset_prep.llm.models import HOSTED_MODELS
-from dataset_prep.llm.settings import ServiceSettings
 
 if TYPE_CHECKING:
     from openai import APIError, OpenAI

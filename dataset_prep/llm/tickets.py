@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 from dataset_prep.errors import InputError
 from dataset_prep.llm.request import Order, parse_json
-from dataset_prep.storage import check_format, fingerprint, write_json
+from dataset_prep.store.files import check_format, fingerprint, write_json
 
 FORMAT_VERSION = 1
 

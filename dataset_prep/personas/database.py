@@ -45,18 +45,22 @@ def describe_items(
     )
 
 
-def category_levels(rows: pd.DataFrame, items: pd.DataFrame) -> pd.DataFrame:
-    """A row for each user and category, with the four levels that belong to a category."""
+def category_scores(rows: pd.DataFrame, items: pd.DataFrame) -> pd.DataFrame:
+    """A row for each user and category, with the four scores that belong to a category."""
     bins = [f"{name}_bin" for name in ITEM_CRITERIA]
     groups = rows.join(items[["category", *bins]], on="item_id").groupby(
-        ["user_id", "category", "shared"]
+        ["user_id", "category", "learnt"]
     )
     scores = groups[bins].mean().set_axis(ITEM_CRITERIA, axis=1)  # Eq. 2
-    scores = scores.assign(familiarity=groups.size()).reset_index()  # Eq. 6
-    # Users are ranked among the shared users, so that serving others changes nobody's rank.
+    return scores.assign(familiarity=groups.size()).reset_index()  # Eq. 6
+
+
+def category_levels(scores: pd.DataFrame) -> pd.DataFrame:
+    """The result of `category_scores`, with a level in place of each score (Eq. 7)."""
+    # Only those whom models learn from set the thresholds, so serving others moves nobody.
     return scores.assign(
         **{
-            name: tertile_levels(scores[name], scores.category, scores.shared)
+            name: tertile_levels(scores[name], scores.category, scores.learnt)
             for name in CATEGORY_CRITERIA
         }
     )
@@ -64,13 +68,13 @@ def category_levels(rows: pd.DataFrame, items: pd.DataFrame) -> pd.DataFrame:
 
 def diversity_levels(by_category: pd.DataFrame) -> pd.Series:
     """Eq. 4-5 by user, from the result of `category_levels`."""
-    breadth = by_category.groupby("user_id").shared.agg(["size", "first"])
+    breadth = by_category.groupby("user_id").learnt.agg(["size", "first"])
     return tertile_levels(breadth["size"], reference=breadth["first"])
 
 
 def build_database(rows: pd.DataFrame, items: pd.DataFrame) -> dict[str, UserLevels]:
     """Eq. 8 for every user of `rows`. A criterion with no evidence is left out of the entry."""
-    levels = category_levels(rows, items)
+    levels = category_levels(category_scores(rows, items))
     database: dict[str, UserLevels] = {
         user: defaultdict(dict) for user in sorted(rows.user_id.unique().tolist())
     }

@@ -5,9 +5,9 @@ from typing import Self
 
 import pandas as pd
 
-from dataset_prep.folder import DomainFolder
 from dataset_prep.personas.database import UserLevels, build_database, describe_items
-from dataset_prep.prepared import read_items, read_training_rows
+from dataset_prep.store.folder import DomainFolder
+from dataset_prep.store.prepared import read_items, read_training_interactions
 
 # The one criterion of the Single styles.
 SINGLE = "overall"
@@ -27,13 +27,15 @@ class Evidence:
 
     @classmethod
     def read(cls, folder: DomainFolder, item_statistics: str) -> Self:
-        rows = read_training_rows(folder)
+        rows = read_training_interactions(folder)
         items = describe_items(read_items(folder), rows, folder.name, item_statistics)
         return cls(folder.name, rows, items, build_database(rows, items))
 
     def latest_rows(self, count: int) -> pd.DataFrame:
         """Each user's last `count` rows, oldest first, with their items' columns."""
-        ordered = self.rows.sort_values(["user_id", "timestamp", "item_id"])
+        # By whole seconds, then by id: another order would be another prompt, and paid for again.
+        ordered = self.rows.assign(timestamp=self.rows.timestamp // 1)
+        ordered = ordered.sort_values(["user_id", "timestamp", "item_id"])
         return ordered.groupby("user_id").tail(count).join(self.items, on="item_id")
 
 

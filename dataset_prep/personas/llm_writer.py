@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from dataset_prep.cache import Cache
+from dataset_prep.config.preparation import PrepSettings
 from dataset_prep.errors import InputError
 from dataset_prep.llm import chat
 from dataset_prep.llm.budget import spending
@@ -17,8 +17,8 @@ from dataset_prep.personas import questions
 from dataset_prep.personas.database import CRITERIA
 from dataset_prep.personas.evidence import SINGLE, Evidence, Writing
 from dataset_prep.personas.questions import DESCRIPTION, Questions
-from dataset_prep.settings import PrepSettings
-from dataset_prep.storage import fingerprint
+from dataset_prep.store.cache import Cache
+from dataset_prep.store.files import fingerprint
 
 _DECISIVE_SETTINGS = {
     *("writer", "style", "item_statistics", "history"),

@@ -7,13 +7,13 @@ from typing import Any
 
 import pandas as pd
 
+from dataset_prep.config.persona import PersonaSettings
 from dataset_prep.errors import InputError
 from dataset_prep.llm.chat import Question
 from dataset_prep.llm.request import compact_json
 from dataset_prep.personas.database import CRITERIA, UserLevels
 from dataset_prep.personas.evidence import SINGLE, Evidence
 from dataset_prep.personas.levels import LEVEL_NAMES
-from dataset_prep.personas.settings import PersonaSettings
 
 # Part of the key of prepared personas: raise it when the data in a question changes.
 REVISION = 1

@@ -5,9 +5,9 @@ from typing import Any
 
 import pandas as pd
 
+from dataset_prep.config.persona import PersonaSettings
 from dataset_prep.personas.database import CATEGORY_CRITERIA, UserLevels
 from dataset_prep.personas.evidence import SINGLE, Evidence, Personas, Writing
-from dataset_prep.personas.settings import PersonaSettings
 
 # Part of the key of prepared personas: raise it when the wording changes.
 REVISION = 1

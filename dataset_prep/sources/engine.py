@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import duckdb
+import pandas as pd
 
 from dataset_prep.errors import InputError
 
@@ -53,6 +54,11 @@ def sql_file(path: Path) -> str:
 
 def first_row(database: duckdb.DuckDBPyConnection, query: str) -> tuple[Any, ...]:
     return database.execute(query).fetchall()[0]
+
+
+def fetch(database: duckdb.DuckDBPyConnection, query: str, types: dict[str, str]) -> pd.DataFrame:
+    """The result of `query`, with the pandas `types` of its columns."""
+    return database.sql(query).to_arrow_table().to_pandas().astype(types)
 
 
 def first_line(error: Exception) -> str:

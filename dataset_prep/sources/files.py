@@ -17,10 +17,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from dataset_prep.config.domain import DomainSettings
 from dataset_prep.errors import InputError
 from dataset_prep.sources.engine import first_line, sql_file, sql_text
 from dataset_prep.sources.headers import plain_name
-from dataset_prep.sources.settings import DomainSettings
 
 MOST_BYTES = 4 * 10**9
 MOST_ROWS = 30_000_000

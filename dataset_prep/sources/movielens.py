@@ -7,10 +7,10 @@ from typing import Any
 import pandas as pd
 from duckdb import DuckDBPyConnection
 
+from dataset_prep.config.domain import DomainSettings
 from dataset_prep.errors import InputError, suggest
 from dataset_prep.sources.raw import RawDomain
-from dataset_prep.sources.settings import DomainSettings
-from dataset_prep.storage import file_digest
+from dataset_prep.store.files import file_digest
 
 
 def _shipped(suffix: str) -> Path:

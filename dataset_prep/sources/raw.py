@@ -7,14 +7,15 @@ import pandas as pd
 import pyarrow as pa
 from duckdb import DuckDBPyConnection, DuckDBPyRelation
 
-from dataset_prep.sources.settings import ITEM_COLUMNS, ROW_COLUMNS
+from dataset_prep.config.domain import INTERACTION_COLUMNS, ITEM_COLUMNS
 
 
 @dataclass(frozen=True)
 class RawDomain:
-    """`rows` has ROW_COLUMNS, and `part` (an index into PARTS) where the data came split. Times
-    are seconds since 1970, UTC. `items` has ITEM_COLUMNS and may repeat an id. `dropped` counts
-    the rows that were left out, by reason. `on_disk` marks rows that may not fit in memory."""
+    """`rows` has INTERACTION_COLUMNS, and `part` (an index into PARTS) where the data came split.
+    Times are seconds since 1970, UTC. `items` has ITEM_COLUMNS and may repeat an id. `dropped`
+    counts the rows that were left out, by reason. `on_disk` marks rows that may not fit in memory.
+    """
 
     name: str
     rows: DuckDBPyRelation
@@ -32,7 +33,7 @@ class RawDomain:
         dropped: dict[str, int],
     ) -> Self:
         """Columns that a source lacks are filled with nulls."""
-        row_columns = ROW_COLUMNS | ({"part": "int8"} if "part" in rows else {})
+        row_columns = INTERACTION_COLUMNS | ({"part": "int8"} if "part" in rows else {})
         return cls(
             name,
             as_relation(database, rows, row_columns),

@@ -11,12 +11,17 @@ from typing import Any
 import pandas as pd
 from duckdb import DuckDBPyConnection
 
+from dataset_prep.config.domain import (
+    INTERACTION_COLUMNS,
+    ITEM_COLUMNS,
+    TIME_COLUMNS,
+    DomainSettings,
+)
 from dataset_prep.errors import InputError, suggest
 from dataset_prep.sources.files import Table, check_size, open_table
 from dataset_prep.sources.raw import RawDomain
-from dataset_prep.sources.settings import ITEM_COLUMNS, ROW_COLUMNS, DomainSettings
 from dataset_prep.sources.values import Column, read_ids, read_numbers, read_times
-from dataset_prep.storage import file_digest
+from dataset_prep.store.files import file_digest
 
 # In the order of PARTS.
 _ROW_FILES = ("interactions", "valid_interactions", "test_interactions")
@@ -68,7 +73,7 @@ class _Reader:
 
     def rows(self, path: Path, needs_times: bool) -> pd.DataFrame:
         mapping = self.domain.columns
-        names = {name: [mapping.get(name, name)] for name in ROW_COLUMNS}
+        names = {name: [mapping.get(name, name)] for name in INTERACTION_COLUMNS}
         required = ["user_id", "item_id", *mapping, *(["timestamp"] if needs_times else [])]
         rows = self._read(path, names, required, "columns")
         return self._without(rows, rows.timestamp.isna(), "no time") if needs_times else rows
@@ -109,9 +114,9 @@ class _Reader:
             column = Column(path, table.header[positions[name]].strip(), domain.dataset)
             if name in ids:
                 cells[name] = read_ids(cells[name], column)
-            elif name == "timestamp":
+            elif name in TIME_COLUMNS:
                 cells[name] = read_times(cells[name], column, domain.date_format)
-            elif (ROW_COLUMNS | ITEM_COLUMNS)[name] == "float":
+            elif (INTERACTION_COLUMNS | ITEM_COLUMNS)[name] == "float":
                 cells[name] = read_numbers(
                     cells[name], column, domain.decimal, table.point_is_decimal
                 )

@@ -166,7 +166,7 @@ def _as_stated(texts: pd.Series, date_format: str) -> pd.Series:
     if date_format == "seconds":
         return _counts(texts)
     if date_format == "excel":
-        return ((_counts(texts) - _SPREADSHEET_DAYS_BEFORE_1970) * 86_400).round()
+        return ((_counts(texts) - _SPREADSHEET_DAYS_BEFORE_1970) * 86_400).round(3)
     try:
         return _seconds(texts, date_format)
     except ValueError as error:
@@ -178,8 +178,7 @@ def _as_written(texts: pd.Series, column: Column, style: _Style) -> pd.Series:
         return _seconds(texts.str.replace(r"^(\d{8})(\d{6})$", r"\1T\2", regex=True), "ISO8601")
     seconds = _counts(texts)
     # Milliseconds, then microseconds and nanoseconds.
-    for _ in range(3):
-        seconds = seconds.mask(seconds > MILLISECONDS_FROM, seconds // 1000)
+    seconds /= 1000.0 ** sum(seconds > MILLISECONDS_FROM * 1000.0**n for n in range(3))
     # Without a full year, the parser would fill in today's or guess which field it is.
     dates = _year_first(texts[seconds.isna() & texts.str.contains(r"\d{4}")], column, style)
     seconds = seconds.fillna(_seconds(dates, "ISO8601"))
@@ -207,4 +206,4 @@ def _year_first(dates: pd.Series, column: Column, style: _Style) -> pd.Series:
 
 def _seconds(dates: pd.Series, date_format: str) -> pd.Series:
     moments = pd.to_datetime(dates, format=date_format, utc=True, errors="coerce")
-    return ((moments - _EPOCH) // pd.Timedelta(seconds=1)).astype(float)
+    return ((moments - _EPOCH) / pd.Timedelta(seconds=1)).astype(float)

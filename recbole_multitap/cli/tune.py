@@ -50,7 +50,7 @@ def tune(
     folder = study_folder(searched.base, f"tune-{searched.base.model.replace(':', '.')}")
 
     from dataset_prep.llm.budget import spending
-    from dataset_prep.storage import locked, replacing
+    from dataset_prep.store.files import locked, replacing
     from recbole_multitap.pipeline import execute
     from recbole_multitap.studies.tuning import Search
     from recbole_multitap.studies.tuning_report import tuning_report

@@ -12,6 +12,7 @@ from dataset_prep.personas.database import (
     ITEM_CRITERIA,
     build_database,
     category_levels,
+    category_scores,
     describe_items,
     diversity_levels,
 )
@@ -32,12 +33,12 @@ class Levels:
     def of(cls, history: History) -> Self:
         domain = history.domain
         rows = history.rows.rename(columns={"user": "user_id", "item": "item_id"})
-        rows = rows.assign(shared=rows.user_id < domain.n_users)
-        ratings = rows[rows.shared].groupby("item_id").rating
+        rows = rows.assign(learnt=rows.user_id < domain.n_users)
+        ratings = rows[rows.learnt].groupby("item_id").rating
         items = domain.items.iloc[: domain.n_items].reset_index(drop=True)
         items = items.assign(train_rating=ratings.mean().round(9), train_count=ratings.size())
-        items = describe_items(items, rows[rows.shared], domain.name, "training", unseen=True)
-        return cls(rows, items, category_levels(rows, items), len(domain.users))
+        items = describe_items(items, rows[rows.learnt], domain.name, "training", unseen=True)
+        return cls(rows, items, category_levels(category_scores(rows, items)), len(domain.users))
 
     def matches(self) -> dict[str, tuple[sparse.csr_array, sparse.csr_array]]:
         """For each criterion, users [people, slots] and items [n_items, slots] whose product is

@@ -8,7 +8,7 @@ import pandas as pd
 import torch
 from safetensors.torch import load
 
-from dataset_prep.storage import replacing
+from dataset_prep.store.files import replacing
 from recbole_multitap.data import ITEM_FACTS, Domain, Pair, TextFeatures
 from recbole_multitap.plus.scorer import SignalScorer
 from recbole_multitap.ranking import VectorScorer

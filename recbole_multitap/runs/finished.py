@@ -10,7 +10,7 @@ import pandas as pd
 import torch
 
 from dataset_prep.errors import InputError
-from dataset_prep.folder import PARTS
+from dataset_prep.store.folder import PARTS
 from recbole_multitap.data import Domain, Pair
 from recbole_multitap.plus.scorer import SignalScorer
 from recbole_multitap.ranking import Scorer, VectorScorer

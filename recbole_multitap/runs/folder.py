@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from dataset_prep.errors import InputError
-from dataset_prep.storage import check_format, file_digest, fingerprint, write_json
+from dataset_prep.store.files import check_format, file_digest, fingerprint, write_json
 
 # Version 1 kept MultiTAPPlus's titles, from which its signals are computed on opening.
 FORMAT_VERSION = 2

@@ -12,8 +12,8 @@ import pyarrow as pa
 from pyarrow import csv, parquet
 
 from dataset_prep.errors import InputError
-from dataset_prep.folder import PARTS
-from dataset_prep.storage import replacing
+from dataset_prep.store.files import replacing
+from dataset_prep.store.folder import PARTS
 from recbole_multitap.data import Domain
 from recbole_multitap.ranking import Ranker
 from recbole_multitap.runs.spreadsheet import guard_ids, guard_text

@@ -5,18 +5,19 @@ from functools import partial
 
 import pandas as pd
 
+from dataset_prep.config.preparation import PrepSettings
 from dataset_prep.errors import InputError
-from dataset_prep.folder import DomainFolder
-from dataset_prep.heterogeneity import LEVELS, preservation, shifts, transitions
 from dataset_prep.personas.database import (
     CATEGORY_CRITERIA,
     category_levels,
+    category_scores,
     describe_items,
     missing_evidence,
 )
+from dataset_prep.personas.heterogeneity import LEVELS, preservation, shifts, transitions
 from dataset_prep.prepare import prepared_pair
-from dataset_prep.prepared import read_items, read_training_rows
-from dataset_prep.settings import PrepSettings
+from dataset_prep.store.folder import DomainFolder
+from dataset_prep.store.prepared import read_items, read_training_interactions
 from recbole_multitap.studies.analysis_figures import heatmaps, shift_chart
 from recbole_multitap.studies.report import Report, Section
 
@@ -71,12 +72,12 @@ def analyze(settings: PrepSettings, shown: int, min_support: int) -> Report:
 
 
 def _levels(folder: DomainFolder, item_statistics: str) -> tuple[pd.DataFrame, list[str]]:
-    rows = read_training_rows(folder)
+    rows = read_training_interactions(folder)
     items = describe_items(read_items(folder), rows, folder.name, item_statistics)
     notes = [f"{rows.user_id.nunique():,} users and {len(rows):,} training rows."]
     if notices := missing_evidence(items, folder.name):
         notes.append(f"Of the data: {'; '.join(notices)}.")
-    return category_levels(rows, items), notes
+    return category_levels(category_scores(rows, items)), notes
 
 
 def _pooled(kept: pd.DataFrame) -> Iterator[list[str]]:

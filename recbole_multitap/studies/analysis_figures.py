@@ -7,7 +7,7 @@ import pandas as pd
 from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 
-from dataset_prep.heterogeneity import LEVELS
+from dataset_prep.personas.heterogeneity import LEVELS
 from recbole_multitap.studies.figures import BLUE, ORANGE, wrapped
 
 # Points of a ratio above or below chance at which the colour is full.

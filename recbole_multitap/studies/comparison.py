@@ -10,7 +10,7 @@ import pandas as pd
 
 from dataset_prep.errors import InputError
 from dataset_prep.prepare import prepared_pair
-from dataset_prep.split_stage import split_key
+from dataset_prep.split.stage import split_key
 from recbole_multitap.data import Domain, Pair, load_pair
 from recbole_multitap.evaluation import Evaluation, judge
 from recbole_multitap.host.metrics import measure_each_user

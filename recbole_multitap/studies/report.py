@@ -8,7 +8,7 @@ import pandas as pd
 import pyarrow as pa
 from matplotlib.figure import Figure
 
-from dataset_prep.storage import locked, replacing
+from dataset_prep.store.files import locked, replacing
 from recbole_multitap.runs.spreadsheet import guard_text
 from recbole_multitap.studies import markup
 from recbole_multitap.studies.figures import render

@@ -18,7 +18,7 @@ from sqlalchemy import URL
 from sqlalchemy.exc import SQLAlchemyError
 
 from dataset_prep.errors import InputError
-from dataset_prep.storage import check_format, fingerprint, locked
+from dataset_prep.store.files import check_format, fingerprint, locked
 from recbole_multitap.data import Pair
 from recbole_multitap.evaluation import Evaluation
 from recbole_multitap.experiment import choose_device, prepare_pair

@@ -9,7 +9,7 @@ from typing import Self
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
-from dataset_prep.storage import check_format
+from dataset_prep.store.files import check_format
 from recbole_multitap.tensor_files import write_tensors
 
 FORMAT_VERSION = 1

@@ -17,7 +17,7 @@ from torch import Tensor, nn
 from tqdm.auto import tqdm
 
 from dataset_prep.errors import InputError
-from dataset_prep.storage import fingerprint, locked
+from dataset_prep.store.files import fingerprint, locked
 from recbole_multitap.data import Domain
 from recbole_multitap.evaluation import Evaluation
 from recbole_multitap.host.metrics import smaller_is_better

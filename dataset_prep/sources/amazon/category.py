@@ -8,14 +8,14 @@ from typing import Any
 import pandas as pd
 from duckdb import DuckDBPyConnection, DuckDBPyRelation, InvalidInputException
 
+from dataset_prep.config.domain import ITEM_COLUMNS, DomainSettings
+from dataset_prep.config.preparation import PrepSettings
 from dataset_prep.errors import InputError, suggest
-from dataset_prep.settings import PrepSettings
 from dataset_prep.sources.amazon import scan
 from dataset_prep.sources.amazon.files import is_synthetic, locate
 from dataset_prep.sources.engine import sql_file, sql_text
 from dataset_prep.sources.raw import RawDomain, as_relation
-from dataset_prep.sources.settings import ITEM_COLUMNS, DomainSettings
-from dataset_prep.storage import file_stamp, fingerprint, locked
+from dataset_prep.store.files import file_stamp, fingerprint, locked
 
 log = logging.getLogger("multitap")
 
@@ -81,8 +81,8 @@ def _scanned(
 ) -> DuckDBPyRelation:
     """Scans lie beside the raw files, where every pair finds them whatever its `data_path`."""
     key = fingerprint(release, file_stamp(path))[:16]
-    prefix = f"{path.name}.v{scan.FORMAT_VERSION}."
-    target = settings.raw_dir / "_scanned" / f"{prefix}{key}.parquet"
+    prefix = f"{path.name}.v"
+    target = settings.raw_dir / "_scanned" / f"{prefix}{scan.FORMAT_VERSION}.{key}.parquet"
     if not target.is_file() and not os.access(settings.raw_dir, os.W_OK):
         target = settings.cache_path / "scanned" / target.name
     if not target.is_file():

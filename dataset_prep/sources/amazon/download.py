@@ -12,10 +12,10 @@ from urllib.request import Request, urlopen
 import click
 from tqdm import tqdm
 
+from dataset_prep.config.preparation import PrepSettings
 from dataset_prep.errors import InputError
-from dataset_prep.settings import PrepSettings
 from dataset_prep.sources.amazon.files import check_whole, locate, published_names
-from dataset_prep.storage import locked
+from dataset_prep.store.files import locked
 
 FOLDERS = {"reviews": "benchmark/0core/rating_only", "metadata": "raw/meta_categories"}
 TIMEOUT_SECONDS = 60

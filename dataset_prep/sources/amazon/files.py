@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from io import BufferedIOBase
 from pathlib import Path
 
+from dataset_prep.config.domain import DomainSettings
 from dataset_prep.errors import InputError
-from dataset_prep.sources.settings import DomainSettings
 
 # By release and kind, best first: a rating-only CSV holds all that the method needs of a review.
 NAMES = {

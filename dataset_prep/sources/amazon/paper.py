@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Mapping, Sequence
 
-from dataset_prep.sources.settings import DomainSettings
+from dataset_prep.config.domain import DomainSettings
 
 log = logging.getLogger("multitap")
 

@@ -14,9 +14,9 @@ from dataset_prep.errors import InputError
 from dataset_prep.sources.amazon.files import check_whole, open_raw, read_start
 from dataset_prep.sources.engine import first_line, sql_file, sql_text
 from dataset_prep.sources.values import MILLISECONDS_FROM
-from dataset_prep.storage import replacing
+from dataset_prep.store.files import replacing
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 LONGEST_DESCRIPTION = 500
 LONGEST_LINE = 2**24
 # By name, so that a title keeps its <Black>. Some tags are cut off before their end.
@@ -63,7 +63,7 @@ def scan_reviews(
         records = _json_records(path, columns)
     query = f"""
         SELECT {user} AS user_id, {item} AS item_id,
-            if({time} > {MILLISECONDS_FROM}, {time} // 1000, {time})::DOUBLE AS timestamp,
+            if({time} > {MILLISECONDS_FROM}, {time} / 1000, {time})::DOUBLE AS timestamp,
             {rating} AS rating
         FROM {records}
     """
@@ -97,7 +97,8 @@ def scan_metadata(
                 try_cast(replace({price}, ',', '') AS DOUBLE) AS price,
                 left({_clean("summary")}, {LONGEST_DESCRIPTION}) AS description,
                 try_cast(average_rating AS DOUBLE) AS average_rating,
-                try_cast(rating_number AS DOUBLE) AS rating_number
+                try_cast(rating_number AS DOUBLE) AS rating_number,
+                NULL::DOUBLE AS available_from, NULL::DOUBLE AS available_until
             FROM (SELECT *, {description} AS summary FROM {_json_records(lines, columns)})
         """
         _write(database, query, path, release, target)

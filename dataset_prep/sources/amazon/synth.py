@@ -15,7 +15,7 @@ import pyarrow as pa
 from dataset_prep.errors import InputError
 from dataset_prep.sources.amazon.files import NAMES, SYNTHETIC_MARK, is_synthetic, present
 from dataset_prep.sources.engine import open_database, sql_text
-from dataset_prep.storage import locked, replacing
+from dataset_prep.store.files import locked, replacing
 
 DEPARTMENTS = ("Travel", "Kids", "Office", "Outdoor", "Music", "Fitness", "Craft", "Pets")
 TIERS = ("Basic", "Standard", "Premium")

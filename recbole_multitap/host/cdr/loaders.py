@@ -10,7 +10,7 @@ import torch
 from recbole.data.dataloader import FullSortEvalDataLoader
 from recbole.data.interaction import Interaction
 
-from dataset_prep.folder import PARTS
+from dataset_prep.store.folder import PARTS
 from recbole_multitap.evaluation import Evaluation
 from recbole_multitap.experiment import prepare_pair
 from recbole_multitap.host.cdr.batches import PhaseBatches

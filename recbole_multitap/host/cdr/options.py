@@ -13,7 +13,7 @@ import yaml
 from pydantic import BaseModel, BeforeValidator, PositiveInt
 
 from dataset_prep.errors import InputError
-from dataset_prep.storage import file_digest, fingerprint
+from dataset_prep.store.files import file_digest, fingerprint
 from recbole_multitap.host.cdr import finding
 from recbole_multitap.settings import TrainingSettings
 

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from dataset_prep.config.domain import DomainSettings
 from dataset_prep.errors import InputError
-from dataset_prep.sources.settings import DomainSettings
 from recbole_multitap.config import merge
 
 ROLES = ("source", "target")

@@ -1,0 +1,1 @@
+"""The settings of preparation. They import nothing heavy, so a typo is answered at once."""

@@ -1,0 +1,1 @@
+"""The evaluation protocol, and the files of a split."""

@@ -1,0 +1,327 @@
+"""The evaluation protocol: which interactions train, which validate and which test.
+
+DuckDB does whatever touches every event, on disk if need be. Only the kept users reach pandas.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from duckdb import DuckDBPyConnection
+
+from dataset_prep.config.domain import INTERACTION_COLUMNS
+from dataset_prep.config.split import SplitSettings
+from dataset_prep.errors import InputError
+from dataset_prep.sources.engine import fetch, first_row
+from dataset_prep.sources.raw import RawDomain
+from dataset_prep.split import items as item_rules
+from dataset_prep.store.folder import PARTS
+
+ROLES = ("source", "target")
+MOST_KEPT_ROWS = 5_000_000
+# Less from a domain that lies on disk, so that its preparation stays within 4 GB.
+MOST_ROWS_FROM_DISK = 2_000_000
+MOST_OTHER_USERS = 10_000
+
+
+@dataclass(frozen=True)
+class SplitDomain:
+    """One domain, split.
+
+    Attributes:
+        interactions: Those that models learn from, and the evaluated overlapping users' held-out
+            ones. Each has its `part`.
+        other_interactions: All others that are kept. Those marked `hidden` reach no feature.
+        items: With `available` for those on offer when training ends, and `candidate` for those
+            that are ranked. The two differ only under the paper's protocol.
+        counts: The evaluated overlapping users, with their items and interactions.
+        span: The dates of those interactions, in words.
+        dropped: How many rows of the input were left out, by reason.
+    """
+
+    interactions: pd.DataFrame
+    other_interactions: pd.DataFrame
+    items: pd.DataFrame
+    counts: dict[str, int]
+    span: str
+    dropped: dict[str, int]
+
+
+def split_pair(
+    database: DuckDBPyConnection,
+    pair: Sequence[RawDomain],
+    settings: SplitSettings,
+    *,
+    train_on_all: bool = False,
+) -> list[SplitDomain]:
+    """Split two domains.
+
+    Args:
+        database: The one that the domains' relations belong to.
+        pair: The source and the target.
+        settings: The protocol, the method and the filters.
+        train_on_all: Hold nothing out, for a refit.
+    """
+    for role, raw in zip(ROLES, pair, strict=True):
+        _create_events(database, role, raw, settings)
+    if settings.min_rating is not None and not any(
+        raw.rows.filter("rating IS NOT NULL").limit(1).fetchall() for raw in pair
+    ):
+        raise InputError("Neither domain has ratings. Add them, or remove split.min_rating.")
+    if not _create_users(database, settings, train_on_all):
+        raise InputError(_why_no_users(database, pair, settings))
+    return [
+        _keep(database, role, raw, settings, train_on_all)
+        for role, raw in zip(ROLES, pair, strict=True)
+    ]
+
+
+def count_parts(rows: pd.DataFrame) -> dict[str, int]:
+    parts = {part: int((rows.part == part).sum()) for part in PARTS}
+    return {"users": rows.user_id.nunique(), "items": rows.item_id.nunique(), **parts}
+
+
+def time_span(rows: pd.DataFrame) -> str:
+    times = rows.timestamp.dropna()
+    if times.empty:
+        return "without times"
+    first, last = (np.datetime64(int(t), "s").astype("M8[D]") for t in times.agg(["min", "max"]))
+    return f"from {first} to {last}"
+
+
+def _seeded_hash(settings: SplitSettings, *keys: str) -> str:
+    """SQL for a seeded random order that depends on the keys alone, not on the order of rows."""
+    return f"md5(concat_ws(chr(31), '{settings.seed}', {', '.join(keys)}))"
+
+
+def _order(settings: SplitSettings) -> str:
+    """SQL for the order in which a user's interactions go to training, validation and test."""
+    # Not by item id, which often grows with an item's age.
+    shuffled = _seeded_hash(settings, "user_id", "item_id")
+    return shuffled if settings.method == "random" else f"timestamp, {shuffled}"
+
+
+def _create_events(
+    database: DuckDBPyConnection, role: str, raw: RawDomain, settings: SplitSettings
+) -> None:
+    """The table ROLE_events has each user's earliest event with each item. `early` marks those
+    of the training period, and `liked` those that pass the rating filter."""
+    raw.rows.create_view(f"{role}_raw")
+    raw.items.create_view(f"{role}_items")
+    is_presplit = "part" in raw.rows.columns
+    if is_presplit:
+        early = "part = 0"
+    elif settings.method == "cutoff":
+        assert settings.cutoff is not None
+        early = f"timestamp < {settings.cutoff.timestamp()}"
+    else:
+        total = "count(*) FILTER (liked) OVER (PARTITION BY user_id)"
+        # At least two rows are held out, or short histories would never reach validation.
+        held_out = f"greatest(round_even({total} * {settings.holdout}::DOUBLE, 0), 2)"
+        early = f"""count(*) FILTER (liked) OVER (
+            PARTITION BY user_id ORDER BY {_order(settings)}
+            ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING
+        ) < greatest({total} - {held_out}, 1)"""
+    liked = "true" if settings.min_rating is None else f"rating >= {settings.min_rating}"
+    # The rating settles ties, so that the order of the input never matters. DuckDB would turn
+    # row_number() into an aggregate that cannot spill to disk, hence lag().
+    database.execute(f"""
+        CREATE TABLE {role}_events AS SELECT *, {early} AS early FROM (
+            SELECT *, coalesce({liked}, true) AS liked FROM {role}_raw
+            QUALIFY lag(true) OVER (
+                PARTITION BY user_id, item_id
+                ORDER BY {"part, " if is_presplit else ""} timestamp, rating
+            ) IS NULL
+        )
+    """)
+
+
+def _create_users(database: DuckDBPyConnection, settings: SplitSettings, train_on_all: bool) -> int:
+    """The table `passing` has the users who pass the filters in both domains, and `users` the
+    sample of them, with who is `hidden`. Returns the size of the sample."""
+    # With no filter to honour, a refit also takes those who came to overlap after the cutoff.
+    before = 0 if train_on_all and not settings.filters_users else settings.min_rows_before
+    passing = " INTERSECT ".join(
+        f"""SELECT user_id FROM {role}_events WHERE liked GROUP BY user_id
+        HAVING count(*) FILTER (early) >= {before}
+            AND count(*) FILTER (NOT early) >= {settings.min_rows_after}"""
+        for role in ROLES
+    )
+    database.execute(f"CREATE TABLE passing AS {passing}")
+    (count,) = first_row(database, "SELECT count(*) FROM passing")
+    count = min(count, settings.sample_users or count)
+    hidden = 0 if train_on_all else round(count * settings.hidden_users)
+    if count and hidden == count:
+        raise InputError("split.hidden_users hides every overlapping user. Lower it.")
+    database.execute(f"""
+        CREATE TABLE users AS SELECT user_id, place <= {hidden} AS hidden FROM (
+            SELECT user_id,
+                row_number() OVER (ORDER BY {_seeded_hash(settings, "user_id")}) AS place
+            FROM passing
+        ) WHERE place <= {count}
+    """)
+    return count
+
+
+def _keep(
+    database: DuckDBPyConnection,
+    role: str,
+    raw: RawDomain,
+    settings: SplitSettings,
+    train_on_all: bool,
+) -> SplitDomain:
+    # Amazon's files can hold more users than fit in memory.
+    caps_others = raw.on_disk and (settings.protocol == "paper" or bool(settings.sample_users))
+    rows = _kept_interactions(database, role, raw, settings, caps_others)
+    rows["part"] = "train" if train_on_all else _parts(rows)
+    is_hidden = rows.hidden.fillna(False).astype(bool)
+    is_evaluated = rows.hidden.notna() & ~is_hidden
+    is_hidden &= role == "target"
+    rows = rows[[*INTERACTION_COLUMNS, "part"]]
+    is_main = is_evaluated
+    if settings.protocol == "realistic":
+        is_main = is_evaluated | ((rows.part == "train") & ~is_hidden)
+    has_everyone = not raw.on_disk or (settings.other_users and not caps_others)
+    items = _kept_items(database, role, raw, settings, train_on_all, has_everyone, rows[is_main])
+    return SplitDomain(
+        rows[is_main],
+        rows.assign(hidden=is_hidden)[~is_main],
+        items[items.candidate | items.item_id.isin(rows.item_id.unique())],
+        count_parts(rows[is_evaluated]),
+        time_span(rows[is_evaluated]),
+        raw.dropped | _count_dropped(database, role, settings),
+    )
+
+
+def _kept_interactions(
+    database: DuckDBPyConnection,
+    role: str,
+    raw: RawDomain,
+    settings: SplitSettings,
+    caps_others: bool,
+) -> pd.DataFrame:
+    """Those of the evaluated users, and of the other users, whose `hidden` is null."""
+    others = str(settings.other_users)
+    if settings.other_users and caps_others:
+        others = f"""user_id IN (
+            SELECT user_id FROM (
+                SELECT DISTINCT user_id FROM {role}_events ANTI JOIN users USING (user_id)
+                WHERE liked AND early
+            ) ORDER BY {_seeded_hash(settings, "user_id")} LIMIT {MOST_OTHER_USERS}
+        )"""
+    database.execute(f"""
+        CREATE OR REPLACE TABLE kept AS SELECT * FROM {role}_events LEFT JOIN users USING (user_id)
+        WHERE liked AND (hidden IS NOT NULL OR {others})
+    """)
+    (count,) = first_row(database, "SELECT count(*) FROM kept")
+    limit = MOST_ROWS_FROM_DISK if raw.on_disk else MOST_KEPT_ROWS
+    if count > limit:
+        too = " and split.other_users=false" if settings.other_users and not raw.on_disk else ""
+        raise InputError(
+            f"The split would keep {count:,} rows of {raw.name}, and the limit is {limit:,}. "
+            f"Set split.sample_users{too}, or raise split.min_rows_before."
+        )
+    return fetch(database, f"FROM kept ORDER BY user_id, {_order(settings)}", INTERACTION_COLUMNS)
+
+
+def _parts(rows: pd.DataFrame) -> np.ndarray:
+    """The first half of a user's later interactions, rounded down, validates and the rest tests."""
+    if "part" in rows:
+        return np.array(PARTS)[rows.part]
+    later = (~rows.early).groupby(rows.user_id, sort=False)
+    is_valid = later.cumsum() <= later.transform("sum") // 2
+    return np.select([rows.early, is_valid], ["train", "valid"], "test")
+
+
+def _kept_items(
+    database: DuckDBPyConnection,
+    role: str,
+    raw: RawDomain,
+    settings: SplitSettings,
+    train_on_all: bool,
+    has_everyone: bool,
+    interactions: pd.DataFrame,
+) -> pd.DataFrame:
+    """Ratings and counts come from all events of the training period, kept or not."""
+    counted = "true" if train_on_all else "early"
+    if role == "target":
+        counted += " AND user_id NOT IN (SELECT user_id FROM users WHERE hidden)"
+    ids = "SELECT item_id FROM kept"
+    has_cutoff = settings.method == "cutoff" and "part" not in raw.rows.columns
+    if settings.protocol == "realistic" and has_everyone and (has_cutoff or train_on_all):
+        ids += f" UNION ALL SELECT item_id FROM {role}_events WHERE {counted}"
+        is_joint = item_rules.has_joint_item_table(database)
+        ids += "" if is_joint else f" UNION ALL SELECT item_id FROM {role}_items"
+        items = item_rules.fetch_items(database, role, ids, counted)
+        if is_joint:
+            # Or a held-out event would be what admits a dated item.
+            items["available_from"] = np.nan
+        cutoff = None if train_on_all else settings.cutoff
+        moment = cutoff.timestamp() if cutoff else item_rules.end_of_data(database)
+        items = item_rules.available_at(items, moment, is_end=train_on_all)
+        return items.assign(candidate=items.available)
+    items = item_rules.fetch_items(database, role, ids, counted)
+    items = item_rules.available_if_trained(items, interactions[interactions.part == "train"])
+    if settings.protocol == "paper":
+        return items.assign(candidate=items.item_id.isin(interactions.item_id.unique()))
+    return items.assign(candidate=items.available)
+
+
+def _count_dropped(
+    database: DuckDBPyConnection, role: str, settings: SplitSettings
+) -> dict[str, int]:
+    is_strict = settings.min_rows_before > 1 or settings.min_rows_after > 0
+    too_few = "with too few rows" if is_strict else "without training rows"
+    reasons = {
+        "repeats of a user's earlier event with the item": f"""
+            (SELECT count(*) FROM {role}_raw) - count(*)""",
+        "rated below split.min_rating": "count(*) FILTER (NOT liked)",
+    }
+    # Otherwise, models learn from these users too.
+    if settings.protocol == "paper" or not settings.other_users:
+        reasons |= {
+            f"users {too_few} in {'one of the' if is_strict else 'both'} domains": """
+                count(*) FILTER (liked AND passes IS NULL)""",
+            "users outside split.sample_users": """
+                count(*) FILTER (liked AND passes AND hidden IS NULL)""",
+        }
+    if settings.protocol == "paper" or role == "target":
+        reasons["hidden users"] = "count(*) FILTER (liked AND hidden)"
+    query = f"""
+        SELECT {", ".join(reasons.values())} FROM {role}_events
+        LEFT JOIN (SELECT user_id, true AS passes FROM passing) USING (user_id)
+        LEFT JOIN users USING (user_id)
+    """
+    return dict(zip(reasons, first_row(database, query), strict=True))
+
+
+def _why_no_users(
+    database: DuckDBPyConnection, pair: Sequence[RawDomain], settings: SplitSettings
+) -> str:
+    def count_overlapping(condition: str) -> int:
+        each = (f"SELECT user_id FROM {role}_events WHERE {condition}" for role in ROLES)
+        return first_row(database, f"SELECT count(*) FROM ({' INTERSECT '.join(each)})")[0]
+
+    if not count_overlapping("true"):
+        examples = " and ".join(repr(raw.rows.min("user_id").fetchall()[0][0]) for raw in pair)
+        return (
+            f"{pair[0].name} and {pair[1].name} share no user_id (they have ids such as "
+            f"{examples}). Give each person the same id in both."
+        )
+    if active := count_overlapping("early"):
+        return (
+            f"None of the {active:,} overlapping users passes the filters. Lower "
+            "split.min_rows_before, split.min_rows_after or split.min_rating."
+        )
+    if settings.method != "cutoff":
+        return "No user has training rows in both domains. Check the files named as interactions."
+    ends = "unnest([min(timestamp), max(timestamp)]) AS timestamp"
+    spans = " and ".join(
+        f"{raw.name} runs {time_span(database.sql(f'SELECT {ends} FROM {role}_events').df())}"
+        for role, raw in zip(ROLES, pair, strict=True)
+    )
+    return (
+        f"No user has rows in both domains before {settings.cutoff:%Y-%m-%d}: {spans}. "
+        "Choose a later split.cutoff, or set split.method to per_user."
+    )

@@ -1,0 +1,127 @@
+"""The first stage of preparation: from raw sources to both domains' atomic files."""
+
+import logging
+from collections.abc import Iterable
+from typing import Any
+
+from dataset_prep.config.preparation import PrepSettings
+from dataset_prep.errors import InputError
+from dataset_prep.sources.amazon.paper import log_beside_paper
+from dataset_prep.sources.engine import open_database
+from dataset_prep.sources.inputs import describe_inputs, read_domain
+from dataset_prep.split.protocol import SplitDomain, split_pair
+from dataset_prep.store.atomic import write_atomic
+from dataset_prep.store.files import fingerprint, replacing
+from dataset_prep.store.folder import DomainFolder
+from dataset_prep.version import VERSION
+
+log = logging.getLogger("multitap")
+
+
+def split_key(settings: PrepSettings) -> str:
+    """All that decides the split. It reads no rows."""
+    return fingerprint(_describe(settings))
+
+
+def _describe(settings: PrepSettings) -> dict[str, Any]:
+    # Keyed by name, not by role, so that the reverse direction finds the same files fresh.
+    inputs = describe_inputs(settings)
+    split_settings = settings.split.model_dump(mode="json")
+    if settings.split.hidden_users:
+        split_settings["hidden_in"] = settings.target_domain.dataset
+    synthetic = any(files.get("synthetic", False) for files in inputs.values())
+    return {
+        "release": VERSION,
+        "inputs": inputs,
+        "settings": split_settings,
+        "synthetic": synthetic,
+    }
+
+
+def ensure_split(
+    settings: PrepSettings, *, train_on_all: bool = False
+) -> tuple[DomainFolder, DomainFolder]:
+    """Split the pair unless it is fresh, and return the source's and the target's folder.
+
+    Args:
+        settings: The domains and the split. The caller holds the lock on its `data_path`.
+        train_on_all: Hold nothing out, for a refit. Those folders lie apart.
+    """
+    root = settings.data_path / "_all_rows" if train_on_all else settings.data_path
+    source, target = (DomainFolder(root, domain.dataset) for domain in settings.domains)
+    description = _describe(settings)
+    key = fingerprint(description)
+    if not all([source.is_fresh("split", key), target.is_fresh("split", key)]):
+        with open_database(settings.data_path / "_scratch") as database:
+            raw = [read_domain(database, domain, settings) for domain in settings.domains]
+            halves = split_pair(database, raw, settings.split, train_on_all=train_on_all)
+        for folder, half in zip((source, target), halves, strict=True):
+            _write(folder, half, key, **description)
+    if not train_on_all:
+        require_parts(target, ["valid", "test"])
+    for folder in (source, target):
+        _report(folder)
+    counts = [folder.record("split")["counts"] for folder in (source, target)]
+    if counts[0]["users"] < (settings.split.sample_users or 0) and not settings.split.hidden_users:
+        log.warning("Fewer users pass the filters than split.sample_users, so all are kept.")
+    if not train_on_all:
+        log_beside_paper(settings.domains, counts)
+    if description["synthetic"]:
+        log.warning("The files in %s are synthetic, and so is every result.", settings.raw_dir)
+    return source, target
+
+
+def require_parts(folder: DomainFolder, parts: Iterable[str]) -> None:
+    record = folder.record("split")
+    empty = " or ".join(part for part in parts if not record["counts"][part])
+    if not empty:
+        return
+    if "test_interactions" in record["inputs"][folder.name]:
+        cure = "Its valid_interactions and test_interactions need new items of overlapping users."
+    elif record["settings"]["method"] == "cutoff":
+        cure = (
+            f"Its rows run {record['span']}, and validation needs users with two rows after the "
+            "cutoff. Choose an earlier split.cutoff, or set split.method to per_user."
+        )
+    else:
+        cure = "It needs overlapping users with at least three rows."
+    raise InputError(f"The split leaves {folder.name} no {empty} rows. {cure}")
+
+
+def _write(folder: DomainFolder, split: SplitDomain, key: str, **facts: object) -> None:
+    folder.begin("split")
+    for part, path in folder.inter.items():
+        write_atomic(path, split.interactions[split.interactions.part == part])
+    is_used = split.items.candidate | split.items.item_id.isin(split.interactions.item_id.unique())
+    write_atomic(folder.item, split.items[is_used])
+    for path, table in (
+        (folder.items, split.items),
+        (folder.other_interactions, split.other_interactions),
+    ):
+        with replacing(path) as partial:
+            table.to_parquet(partial, index=False)
+    folder.finish(
+        "split",
+        key,
+        [*folder.inter.values(), folder.item, folder.items, folder.other_interactions],
+        **facts,
+        counts=split.counts,
+        candidates=int(split.items.candidate.sum()),
+        learnt_from=int((split.interactions.part == "train").sum()),
+        span=split.span,
+        dropped={reason: count for reason, count in split.dropped.items() if count},
+    )
+
+
+def _report(folder: DomainFolder) -> None:
+    record = folder.record("split")
+    counts = ", ".join(f"{count:,} {name}" for name, count in record["counts"].items())
+    log.info("%s: %s", folder.name, counts)
+    log.info(
+        "  those are the overlapping users; models learn from %s interactions and rank %s items",
+        *(f"{record[name]:,}" for name in ("learnt_from", "candidates")),
+    )
+    if "test_interactions" in record["inputs"][folder.name]:
+        log.info("  kept the split that its files came with")
+    for reason, count in record["dropped"].items():
+        log.info("  left out %s rows: %s", f"{count:,}", reason)

@@ -1,0 +1,78 @@
+"""RecBole's atomic files, written so that its own loader cannot misread them."""
+
+import csv
+import re
+from pathlib import Path
+from urllib.parse import unquote
+
+import pandas as pd
+
+from dataset_prep.store.files import replacing
+
+FIELD_TYPES = {
+    "user_id": "token",
+    "item_id": "token",
+    "timestamp": "float",
+    "rating": "float",
+    "title": "token",
+    "category": "token",
+    "brand": "token",
+    "price": "float",
+}
+IDS = ("user_id", "item_id")
+# RecBole's reader fails on a field of 131,072 characters.
+LONGEST_TEXT = 10_000
+# RecBole turns each of these into its padding id: pandas' words for a missing value, and its own.
+_RESERVED = (
+    r"#N/A|#N/A N/A|#NA|-?1\.#IND|-?1\.#QNAN|-?NaN|-?nan|<NA>|N/A|NA|NULL|None|n/a|null|\[PAD\]"
+)
+_UNSAFE = r'[%"\x00-\x1f]'
+
+
+def escape_ids(ids: pd.Series) -> pd.Series:
+    """Percent-encode what RecBole would misread: `NA` becomes `%4EA`. Ordinary ids are kept."""
+    risky = ids.str.contains(f"{_UNSAFE}|^(?:{_RESERVED})$")
+    pattern = re.compile(f"{_UNSAFE}|^(?=(?:{_RESERVED})$).")
+    escaped = ids[risky].map(lambda text: pattern.sub(lambda m: f"%{ord(m[0]):02X}", text))
+    return ids.mask(risky, escaped)
+
+
+def write_atomic(path: Path, table: pd.DataFrame) -> None:
+    """Write the columns of `table` that RecBole has a type for."""
+    columns = {}
+    for name, kind in FIELD_TYPES.items():
+        if name not in table or (name not in IDS and table[name].isna().all()):
+            continue
+        values = table[name]
+        if name in IDS:
+            values = escape_ids(values)
+        elif name == "timestamp":
+            # One digit more than other numbers, for microseconds.
+            values = values.map("{:.16g}".format, na_action="ignore")
+        elif kind == "token":
+            values = values.str.replace(r"[\x00-\x1f]+", " ", regex=True).str[:LONGEST_TEXT]
+        columns[f"{name}:{kind}"] = values
+    with replacing(path) as partial:
+        pd.DataFrame(columns).to_csv(
+            partial, sep="\t", index=False, lineterminator="\n", float_format="%.15g"
+        )
+
+
+def read_inter(path: Path) -> pd.DataFrame:
+    """An `.inter` file of ours, with the original ids."""
+    rows = pd.read_csv(
+        path,
+        sep="\t",
+        quoting=csv.QUOTE_NONE,
+        keep_default_na=False,
+        float_precision="round_trip",
+        na_values=[""],
+        dtype={
+            f"{name}:{kind}": "string" if kind == "token" else float
+            for name, kind in FIELD_TYPES.items()
+        },
+    ).rename(columns=lambda header: header.partition(":")[0])
+    for name in IDS:
+        escaped = rows[name].str.contains("%", regex=False)
+        rows[name] = rows[name].mask(escaped, rows[name][escaped].map(unquote))
+    return rows.reindex(columns=[*IDS, "timestamp", "rating"])

@@ -1,0 +1,41 @@
+"""Helpers for the tests of reading and splitting."""
+
+import pandas as pd
+
+from dataset_prep.split.stage import ensure_split
+from dataset_prep.store.prepared import read_interactions
+from recbole_multitap.config import load_settings
+
+INTERACTION_COLUMNS = ["user_id", "item_id", "timestamp", "rating"]
+
+
+def split(*layers, preset=(), train_on_all=False):
+    """The source and target folders, under settings laid over each other."""
+    overrides = {key: value for layer in layers for key, value in layer.items()}
+    return ensure_split(load_settings(preset, overrides), train_on_all=train_on_all)
+
+
+def as_tables(rows):
+    """Tuples of user, item, time and rating, as `write_pair` takes a domain with no item file."""
+    return pd.DataFrame(rows, columns=INTERACTION_COLUMNS), None
+
+
+def parts(folder):
+    return {(row.user_id, row.item_id): row.part for row in read_interactions(folder).itertuples()}
+
+
+def users(folder):
+    return set(read_interactions(folder).user_id)
+
+
+def dropped(folder):
+    return folder.record("split")["dropped"]
+
+
+def contents(folders):
+    """The bytes of every file that the split wrote."""
+    return {
+        (folder.name, name): (folder.path / name).read_bytes()
+        for folder in folders
+        for name in folder.record("split")["files"]
+    }
