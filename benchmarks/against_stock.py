@@ -25,10 +25,10 @@ from recbole_multitap import load_run
 from recbole_multitap.evaluation import Evaluation
 from recbole_multitap.host.compat import removed_names
 from recbole_multitap.host.models import scorer_of
-from recbole_multitap.pipeline import execute
-from recbole_multitap.recipe import find_recipe
-from recbole_multitap.seeding import seeded
-from recbole_multitap.settings import Settings
+from recbole_multitap.runs.pipeline import execute
+from recbole_multitap.models.recbole.adapter import find_recipe
+from recbole_multitap.runtime.seeding import seeded
+from recbole_multitap.config.settings import Settings
 from recbole_multitap.training.batches import Batches
 from recbole_multitap.training.epoch import make_optimizer, train_epoch
 from tests.support.stock import copy_embeddings, load_stock

@@ -18,10 +18,10 @@ import pandas as pd
 from recbole_multitap.config import load_settings
 from recbole_multitap.data import Pair
 from recbole_multitap.evaluation import Evaluation
-from recbole_multitap.experiment import choose_device, prepare_pair
+from recbole_multitap.runs.experiment import choose_device, prepare_pair
 from recbole_multitap.host.models import scorer_of
-from recbole_multitap.recipe import find_recipe
-from recbole_multitap.settings import Settings
+from recbole_multitap.models.recbole.adapter import find_recipe
+from recbole_multitap.config.settings import Settings
 from recbole_multitap.training.trainer import Trainer
 
 

@@ -9,7 +9,7 @@ import pandas as pd
 from dataset_prep.prepare import prepared_pair
 from recbole_multitap.config import load_settings
 from recbole_multitap.data import Domain, Pair, Personas, TextFeatures, load_pair
-from recbole_multitap.settings import Settings
+from recbole_multitap.config.settings import Settings
 
 USERS = 7_274
 # Items, then training, validation and test rows, from the paper's Table 2.

@@ -10,7 +10,7 @@ from dataset_prep.errors import InputError
 
 if TYPE_CHECKING:
     from recbole_multitap.api import run
-    from recbole_multitap.host.cdr.registration import register
+    from recbole_multitap.plugin.registration import register
     from recbole_multitap.runs.finished import Run, load_run
 
 __all__ = ["InputError", "Run", "load_run", "register", "run"]

@@ -3,7 +3,7 @@
 from typing import Any
 
 from recbole_multitap.config import ConfigFiles, load_settings
-from recbole_multitap.pipeline import execute
+from recbole_multitap.runs.pipeline import execute
 from recbole_multitap.runs.finished import Run, load_run
 
 

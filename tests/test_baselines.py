@@ -7,10 +7,10 @@ import recbole_multitap
 from dataset_prep.errors import InputError
 from recbole_multitap.config import load_settings
 from recbole_multitap.evaluation import Evaluation
-from recbole_multitap.experiment import prepare_pair
+from recbole_multitap.runs.experiment import prepare_pair
 from recbole_multitap.host.models import scorer_of
-from recbole_multitap.recipe import find_recipe
-from recbole_multitap.settings import TrainingSettings
+from recbole_multitap.models.recbole.adapter import find_recipe
+from recbole_multitap.config.settings import TrainingSettings
 
 CPU = torch.device("cpu")
 
@@ -40,7 +40,7 @@ def test_ease_equals_the_closed_form_in_item_space_and_in_user_space(pair, sourc
 
 
 def test_ease_refuses_data_past_its_limit(pair, monkeypatch):
-    monkeypatch.setattr("recbole_multitap.baselines.ease.LARGEST_SIDE", 40)
+    monkeypatch.setattr("recbole_multitap.models.ease.LARGEST_SIDE", 40)
     with pytest.raises(InputError, match="at most 40 users"):
         scorer("EASE", pair, ridge=1)
 

@@ -14,7 +14,7 @@ from recbole.data.interaction import Interaction
 import recbole_multitap
 from dataset_prep.store.atomic import write_atomic
 from recbole_multitap import InputError, load_run
-from recbole_multitap.host.cdr.finding import package_folder
+from recbole_multitap.host.finding import package_folder
 from recbole_multitap.host.compat import removed_names
 from recbole_multitap.host.models import snapshot
 from recbole_multitap.own_models import OWN_MODELS

@@ -13,17 +13,17 @@ import recbole_multitap
 from recbole_multitap import InputError, load_run
 from recbole_multitap.config import load_settings
 from recbole_multitap.evaluation import Evaluation
-from recbole_multitap.experiment import prepare_pair
+from recbole_multitap.runs.experiment import prepare_pair
 from recbole_multitap.host.cdr import finding
 from recbole_multitap.host.models import _predict_every_pair, scorer_of, snapshot
-from recbole_multitap.recipe import find_recipe
+from recbole_multitap.models.recbole.adapter import find_recipe
 from recbole_multitap.training.trainer import Trainer
 
 pytest.importorskip("recbole_cdr")
 
 import cdr_models
 
-from recbole_multitap.host.cdr.batches import PhaseBatches
+from recbole_multitap.training.phases import PhaseBatches
 
 CPU = torch.device("cpu")
 ALL_PHASES = ["SOURCE:3", "TARGET:3", "OVERLAP:3"]

@@ -9,7 +9,7 @@ from click.testing import CliRunner
 from recbole_multitap.cli import main
 from recbole_multitap.config import load_settings, parse_arguments, setting_names
 from recbole_multitap.own_models import OWN_MODELS
-from recbole_multitap.settings import Settings
+from recbole_multitap.config.settings import Settings
 
 ROOT = Path(__file__).parent.parent
 

@@ -9,9 +9,9 @@ from launch import torchrun
 
 import recbole_multitap
 from recbole_multitap.config import load_settings
-from recbole_multitap.experiment import prepare_pair
+from recbole_multitap.runs.experiment import prepare_pair
 from recbole_multitap.own_models import OWN_MODELS
-from recbole_multitap.recipe import find_recipe
+from recbole_multitap.models.recbole.adapter import find_recipe
 from recbole_multitap.training.trainer import Trainer
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

@@ -9,13 +9,13 @@ from scipy import sparse
 
 import recbole_multitap
 from recbole_multitap.config import load_settings, merge
-from recbole_multitap.experiment import prepare_pair
-from recbole_multitap.history import History
+from recbole_multitap.runs.experiment import prepare_pair
+from recbole_multitap.data.history import History
 from recbole_multitap.plus import windows
-from recbole_multitap.plus.content import Content
-from recbole_multitap.plus.network import softmax_loss
-from recbole_multitap.plus.personas import Levels
-from recbole_multitap.plus.signals import read_signals
+from recbole_multitap.models.multitap_plus.content import Content
+from recbole_multitap.models.multitap_plus.network import softmax_loss
+from recbole_multitap.models.multitap_plus.levels import Levels
+from recbole_multitap.models.multitap_plus.features import read_signals
 
 
 def run_plus(settings, **changes):

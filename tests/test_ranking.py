@@ -4,7 +4,7 @@ import torch
 from scipy import sparse
 
 from dataset_prep.errors import InputError
-from recbole_multitap.ranking import Ranker
+from recbole_multitap.evaluation.ranking import Ranker
 
 
 def top(scores, k, seen=None, **options):

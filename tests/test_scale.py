@@ -14,10 +14,10 @@ from safetensors.torch import load_file
 import recbole_multitap
 from recbole_multitap.config import load_settings
 from recbole_multitap.evaluation import Evaluation
-from recbole_multitap.experiment import prepare_pair
-from recbole_multitap.recipe import find_recipe
-from recbole_multitap.seeding import seeded
-from recbole_multitap.settings import TrainingSettings
+from recbole_multitap.runs.experiment import prepare_pair
+from recbole_multitap.models.recbole.adapter import find_recipe
+from recbole_multitap.runtime.seeding import seeded
+from recbole_multitap.config.settings import TrainingSettings
 from recbole_multitap.training.batches import Batches
 from recbole_multitap.training.epoch import make_optimizer
 

@@ -13,12 +13,12 @@ import recbole_multitap
 from recbole_multitap import evaluation
 from recbole_multitap.evaluation import Evaluation, lists_in_turn
 from recbole_multitap.model import bags
-from recbole_multitap.model.losses import squared_norms
-from recbole_multitap.model.network import DomainNetwork, FrozenTexts, PersonaEncoder
-from recbole_multitap.model.stages import RECIPE
-from recbole_multitap.ranking import Ranker, VectorScorer
-from recbole_multitap.settings import TrainingSettings
-from recbole_multitap.tensor_files import write_tensors
+from recbole_multitap.models.multitap.losses import squared_norms
+from recbole_multitap.models.multitap.network import DomainNetwork, FrozenTexts, PersonaEncoder
+from recbole_multitap.models.multitap.model import RECIPE
+from recbole_multitap.evaluation.ranking import Ranker, VectorScorer
+from recbole_multitap.config.settings import TrainingSettings
+from recbole_multitap.runtime.tensor_files import write_tensors
 from recbole_multitap.training.trainer import Trainer
 
 
@@ -148,7 +148,7 @@ assert not {{"recbole", "sklearn"}} & sys.modules.keys()
 def test_freed_memory_is_kept_within_the_block_and_given_back_after():
     script = """
 import psutil
-from recbole_multitap.memory import reusing_memory
+from recbole_multitap.runtime.memory import reusing_memory
 
 def kept():
     bytearray(b"x") * 200_000_000

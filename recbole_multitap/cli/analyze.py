@@ -3,7 +3,7 @@
 import click
 
 from recbole_multitap.cli.common import publish, settings_command, study_folder
-from recbole_multitap.settings import Settings
+from recbole_multitap.config.settings import Settings
 
 
 @settings_command

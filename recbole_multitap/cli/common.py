@@ -10,7 +10,7 @@ import click
 
 from dataset_prep.errors import InputError
 from recbole_multitap.config import load_settings, parse_arguments
-from recbole_multitap.settings import Settings
+from recbole_multitap.config.settings import Settings
 
 if TYPE_CHECKING:
     from recbole_multitap.studies.report import Report

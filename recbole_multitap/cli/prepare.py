@@ -7,7 +7,7 @@ import click
 
 from recbole_multitap.cli.common import settings_command
 from recbole_multitap.own_models import traits
-from recbole_multitap.settings import Settings
+from recbole_multitap.config.settings import Settings
 
 if TYPE_CHECKING:
     from dataset_prep.persona_stage import Forecast
@@ -34,7 +34,7 @@ def _prepare(settings: Settings, dry_run: bool, train_on_all: bool) -> "Forecast
     from dataset_prep.persona_stage import Forecast
     from dataset_prep.prepare import forecast_pair, prepared_pair
     from recbole_multitap.data import load_pair
-    from recbole_multitap.titles import estimate_titles, with_titles
+    from recbole_multitap.data.titles import estimate_titles, with_titles
 
     model = traits(settings.model)
     if dry_run and model.personas:

@@ -8,7 +8,7 @@ from contextlib import nullcontext
 import click
 
 from recbole_multitap.cli.common import settings_command
-from recbole_multitap.settings import Settings
+from recbole_multitap.config.settings import Settings
 
 
 @settings_command
@@ -17,12 +17,12 @@ def run(settings: Settings) -> None:
 
     Repeat the command to resume a run that was stopped. Under torchrun, the processes share it.
     """
-    from recbole_multitap.pipeline import execute
-    from recbole_multitap.team import TEAM, joined
+    from recbole_multitap.runs.pipeline import execute
+    from recbole_multitap.runtime.process_group import GROUP, joined
 
     with joined(settings) if "TORCHELASTIC_RUN_ID" in os.environ else nullcontext(settings) as own:
         folder = execute(own)
-        if not TEAM.leads:
+        if not GROUP.is_rank_zero:
             return
     result = json.loads((folder / "result.json").read_bytes())
     data = " (synthetic data)" if result["synthetic"] else ""

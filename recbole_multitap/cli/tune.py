@@ -51,7 +51,7 @@ def tune(
 
     from dataset_prep.llm.budget import spending
     from dataset_prep.store.files import locked, replacing
-    from recbole_multitap.pipeline import execute
+    from recbole_multitap.runs.pipeline import execute
     from recbole_multitap.studies.tuning import Search
     from recbole_multitap.studies.tuning_report import tuning_report
 

@@ -11,9 +11,9 @@ from safetensors.torch import load
 from dataset_prep.store.files import replacing
 from recbole_multitap.data import ITEM_FACTS, Domain, Pair, TextFeatures
 from recbole_multitap.plus.scorer import SignalScorer
-from recbole_multitap.ranking import VectorScorer
-from recbole_multitap.serving import Serving
-from recbole_multitap.tensor_files import write_tensors
+from recbole_multitap.evaluation.ranking import VectorScorer
+from recbole_multitap.evaluation.serving import Serving
+from recbole_multitap.runtime.tensor_files import write_tensors
 
 _PROFILE = ["writer", "levels", "personas", "attention"]
 

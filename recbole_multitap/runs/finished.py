@@ -13,12 +13,12 @@ from dataset_prep.errors import InputError
 from dataset_prep.store.folder import PARTS
 from recbole_multitap.data import Domain, Pair
 from recbole_multitap.plus.scorer import SignalScorer
-from recbole_multitap.ranking import Scorer, VectorScorer
+from recbole_multitap.evaluation.ranking import Scorer, VectorScorer
 from recbole_multitap.runs.contents import Contents
 from recbole_multitap.runs.folder import RunFolder
 from recbole_multitap.runs.lists import Ids, Lists
-from recbole_multitap.serving import POPULAR, Serving
-from recbole_multitap.settings import TrainingSettings
+from recbole_multitap.evaluation.serving import POPULAR, Serving
+from recbole_multitap.config.settings import TrainingSettings
 
 
 class Run:
@@ -135,7 +135,7 @@ class Run:
             return SignalScorer.from_tensors(weights, signals, without)
         # Only now, since RecBole takes seconds to import.
         from recbole_multitap.host.models import restore, scorer_of
-        from recbole_multitap.recipe import find_recipe
+        from recbole_multitap.models.recbole.adapter import find_recipe
 
         pair = Pair(self._source, self._target)
         model = find_recipe(settings.model).build(pair, settings, torch.device("cpu"))

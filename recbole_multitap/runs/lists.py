@@ -15,9 +15,9 @@ from dataset_prep.errors import InputError
 from dataset_prep.store.files import replacing
 from dataset_prep.store.folder import PARTS
 from recbole_multitap.data import Domain
-from recbole_multitap.ranking import Ranker
+from recbole_multitap.evaluation.ranking import Ranker
 from recbole_multitap.runs.spreadsheet import guard_ids, guard_text
-from recbole_multitap.serving import Serving
+from recbole_multitap.evaluation.serving import Serving
 
 log = logging.getLogger("multitap")
 

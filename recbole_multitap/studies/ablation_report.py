@@ -7,7 +7,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from dataset_prep.errors import InputError
-from recbole_multitap.settings import Settings
+from recbole_multitap.config.settings import Settings
 from recbole_multitap.studies import comparison_report as common
 from recbole_multitap.studies.ablations import ABLATIONS, REFERENCE
 from recbole_multitap.studies.comparison import Comparison

@@ -6,7 +6,7 @@ from typing import Any, get_args
 
 from dataset_prep.errors import InputError
 from recbole_multitap.config import ConfigFiles, merge
-from recbole_multitap.settings import Criterion
+from recbole_multitap.config.settings import Criterion
 from recbole_multitap.studies.entries import Entry, plan_entry
 
 REFERENCE = "MultiTAP"

@@ -16,7 +16,7 @@ from recbole_multitap.evaluation import Evaluation, judge
 from recbole_multitap.host.metrics import measure_each_user
 from recbole_multitap.runs.contents import Contents
 from recbole_multitap.runs.folder import RunFolder
-from recbole_multitap.settings import Settings
+from recbole_multitap.config.settings import Settings
 from recbole_multitap.studies.entries import Entry
 from recbole_multitap.studies.statistics import ALPHA, holm, paired_p
 from recbole_multitap.studies.worker import RunFailed, Worker

@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from dataset_prep.errors import InputError
-from recbole_multitap.catalogue import resolve_model
+from recbole_multitap.models.registry import resolve_model
 from recbole_multitap.config import ConfigFiles, load_settings, merge, parse_arguments
 from recbole_multitap.own_models import traits
-from recbole_multitap.settings import Settings
+from recbole_multitap.config.settings import Settings
 
 
 @dataclass(frozen=True)

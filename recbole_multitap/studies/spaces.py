@@ -9,7 +9,7 @@ from pydantic import Field, TypeAdapter, ValidationError, model_validator
 from dataset_prep.config.section import Section
 from dataset_prep.errors import InputError
 from recbole_multitap.config import ConfigFiles, gather, merge, model_block, validate
-from recbole_multitap.settings import Settings, TrainingSettings
+from recbole_multitap.config.settings import Settings, TrainingSettings
 from recbole_multitap.studies.entries import plan_entry
 
 if TYPE_CHECKING:

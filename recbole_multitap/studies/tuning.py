@@ -21,11 +21,11 @@ from dataset_prep.errors import InputError
 from dataset_prep.store.files import check_format, fingerprint, locked
 from recbole_multitap.data import Pair
 from recbole_multitap.evaluation import Evaluation
-from recbole_multitap.experiment import choose_device, prepare_pair
+from recbole_multitap.runs.experiment import choose_device, prepare_pair
 from recbole_multitap.host.metrics import smaller_is_better
 from recbole_multitap.host.models import scorer_of
-from recbole_multitap.pipeline import vector_keys
-from recbole_multitap.recipe import find_recipe
+from recbole_multitap.runs.pipeline import vector_keys
+from recbole_multitap.models.recbole.adapter import find_recipe
 from recbole_multitap.studies.spaces import Space
 from recbole_multitap.training.trainer import Stage, Trainer
 

@@ -11,8 +11,8 @@ from typing import Self
 
 from dataset_prep.errors import InputError
 from dataset_prep.llm.budget import spending
-from recbole_multitap.pipeline import execute
-from recbole_multitap.settings import Settings
+from recbole_multitap.runs.pipeline import execute
+from recbole_multitap.config.settings import Settings
 
 log = logging.getLogger("multitap")
 

@@ -3,57 +3,64 @@
 import logging
 import math
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import torch
 from recbole.data.interaction import Interaction
-from recbole.model.abstract_recommender import AutoEncoderMixin
-from recbole.utils import InputType
 
-from recbole_multitap.data import Domain
-from recbole_multitap.settings import TrainingSettings
+from recbole_multitap.config.loop import LoopSettings
+from recbole_multitap.data.dataset import Domain
 
 log = logging.getLogger("multitap")
 
-DISTINCT_USERS, USER_PLACES = "distinct_users", "user_places"
-# These learn from whole users, as the auto-encoders do, without deriving from their class.
-_BY_USER = {"ENMF"}
+DISTINCT_USERS, USER_PLACES, OVERLAPPING_PLACES = "distinct_users", "user_places", "overlapping"
 _DRAWS_BY_REJECTION = 20
 
 
 class Batches:
-    """A batch is `train_batch_size` training rows, each with its negatives.
+    """A batch is `train_batch_size` interactions, each with negatives among the available items.
 
-    Where a model's `steps_touch_every_id`, an epoch would cost the square of the data's size. So
-    past `exact_rows` its batches grow instead of their number.
+    Args:
+        domain: The interactions.
+        loop: The batch size and the sampling.
+        pointwise: Give each pair a row of its own with a label, not a negative beside a positive.
+        by_user: Give users alone, for a model that learns from whole histories.
+        exact_rows: Past this many interactions, batches grow and their number does not. Where a
+            step touches every id, an epoch would otherwise cost the square of the data's size.
+        overlapping: With this mask of users, a batch also lists its distinct users, each pair's
+            place among them, and the places of those who overlap.
     """
 
-    def __init__(self, model: Any, domain: Domain, settings: TrainingSettings) -> None:
-        rows = domain.shared_rows("train")
-        self._history = domain.matrix(["train"])[: domain.n_users, : domain.n_items]
-        self._weights = np.ones(domain.n_items)
-        if settings.train_neg_sample_args.distribution == "popularity":
-            self._weights = domain.popularity.astype(float)
-        self._weights[0] = 0
+    def __init__(
+        self,
+        domain: Domain,
+        loop: LoopSettings,
+        *,
+        pointwise: bool = False,
+        by_user: bool = False,
+        exact_rows: int | None = None,
+        overlapping: np.ndarray | None = None,
+    ) -> None:
+        self._history, self._active = domain.matrix, np.flatnonzero(domain.active)
+        self._weights = domain.items.available.to_numpy(float)
+        if loop.train_neg_sample_args.distribution == "popularity":
+            self._weights = self._weights * domain.popularity
         # A user who has every item has no negative, and so no pair to learn from.
         has_negative = self._history @ self._weights < self._weights.sum()
-        rows = rows[has_negative[rows.user]]
-        self._users, self._items = rows.user.to_numpy(), rows.item.to_numpy()
-        self._ratings = rows.rating.to_numpy("f4")
-        self._n_users = domain.n_users
-        self._size = settings.train_batch_size
-        if getattr(model, "steps_touch_every_id", False) and len(rows) > settings.exact_rows:
-            self._size = math.ceil(self._size * len(rows) / settings.exact_rows)
-            log.info("%s: over exact_rows, so a batch has %d rows", domain.name, self._size)
-        self._lists_users = getattr(model, "takes_distinct_users", False)
-        self._negatives = settings.train_neg_sample_args.sample_num
-        self._pointwise = model.input_type == InputType.POINTWISE
-        self._by_user = isinstance(model, AutoEncoderMixin) or type(model).__name__ in _BY_USER
+        found = domain.interactions[has_negative[domain.interactions["user"]]]
+        self._users, self._items = found["user"].to_numpy(), found["item"].to_numpy()
+        self._ratings = found.rating.to_numpy("f4")
+        self._size = loop.train_batch_size
+        if exact_rows and len(found) > exact_rows:
+            self._size = math.ceil(self._size * len(found) / exact_rows)
+            log.info("%s: over exact_rows, so a batch has %d interactions", domain.name, self._size)
+        self._negatives = loop.train_neg_sample_args.sample_num
+        self._pointwise, self._by_user, self._overlapping = pointwise, by_user, overlapping
 
     def epoch(self, random: np.random.Generator, device: torch.device) -> Iterator[Interaction]:
+        """One pass in an order that `random` draws, on `device`."""
         if self._by_user:
-            users = torch.from_numpy(1 + random.permutation(self._n_users - 1)).to(device)
+            users = torch.from_numpy(random.permutation(self._active)).to(device)
             yield from (Interaction({"user_id": block}) for block in users.split(self._size))
             return
         order = random.permutation(len(self._users))
@@ -64,23 +71,27 @@ class Batches:
         distinct = self._distinct_users(columns[0], device)
         for users, items, ratings, negative_items in zip(*blocks, strict=True):
             fields = self._arrange(users, items, ratings, negative_items.T.flatten())
-            yield Interaction(fields | next(distinct) if self._lists_users else fields)
+            yield Interaction(fields | next(distinct, {}))
 
     def _distinct_users(
         self, users: np.ndarray, device: torch.device
     ) -> Iterator[dict[str, torch.Tensor]]:
-        """Each batch's users, and each pair's place among them. To find them in the step, a GPU
-        would have to stop and tell their number."""
+        """To find these in the step, a GPU would have to stop and tell their number."""
+        if self._overlapping is None:
+            return
         blocks = np.split(users, range(self._size, len(users), self._size))
         found, places = zip(*(np.unique(b, return_inverse=True) for b in blocks), strict=True)
-        all_found, all_places = (torch.tensor(np.hstack(x), device=device) for x in (found, places))
-        for ids, rows in zip(
-            all_found.split(list(map(len, found))), all_places.split(self._size), strict=True
-        ):
-            yield {DISTINCT_USERS: ids, USER_PLACES: rows.repeat(self._negatives)}
+        overlapping = [np.flatnonzero(self._overlapping[distinct]) for distinct in found]
+        moved = (
+            torch.tensor(np.hstack(arrays), device=device).split(list(map(len, arrays)))
+            for arrays in (found, places, overlapping)
+        )
+        for ids, rows, both in zip(*moved, strict=True):
+            rows = rows.repeat(self._negatives)
+            yield {DISTINCT_USERS: ids, USER_PLACES: rows, OVERLAPPING_PLACES: both}
 
     def negatives(self, users: np.ndarray, random: np.random.Generator) -> np.ndarray:
-        """For each entry of `users`, an item that is not among that user's training rows."""
+        """For each entry of `users`, an item that is not among that user's interactions."""
         drawn, pending = np.zeros_like(users), np.arange(len(users))
         chances = self._weights / self._weights.sum()
         for _ in range(_DRAWS_BY_REJECTION):

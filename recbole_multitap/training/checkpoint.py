@@ -10,7 +10,7 @@ from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from dataset_prep.store.files import check_format
-from recbole_multitap.tensor_files import write_tensors
+from recbole_multitap.runtime.tensor_files import write_tensors
 
 FORMAT_VERSION = 1
 log = logging.getLogger("multitap")

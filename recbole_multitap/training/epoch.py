@@ -10,20 +10,20 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from recbole_multitap.host.compat import removed_names
-from recbole_multitap.settings import TrainingSettings
-from recbole_multitap.team import TEAM
+from recbole_multitap.config.loop import LoopSettings
+from recbole_multitap.runtime.process_group import GROUP
 
 
-def make_optimizer(module: nn.Module, settings: TrainingSettings) -> torch.optim.Optimizer:
+def make_optimizer(module: nn.Module, loop: LoopSettings) -> torch.optim.Optimizer:
     return torch.optim.Adam(
-        module.parameters(), settings.learning_rate, weight_decay=settings.weight_decay, fused=True
+        module.parameters(), loop.learning_rate, weight_decay=loop.weight_decay, fused=True
     )
 
 
 def train_epoch(model: Any, optimizer: torch.optim.Optimizer, batches: Iterable[Any]) -> float:
     """One pass, and its mean loss."""
     objective: nn.Module = _Objective(model, optimizer.param_groups[0]["params"])
-    if TEAM.size > 1:
+    if GROUP.size > 1:
         # A static graph may leave weights unused, as some phases do.
         objective = DistributedDataParallel(objective, static_graph=True)
     losses = []
@@ -35,7 +35,7 @@ def train_epoch(model: Any, optimizer: torch.optim.Optimizer, batches: Iterable[
             loss.backward()
             optimizer.step()
             losses.append(loss.detach())
-    return sum(TEAM.gather(torch.stack(losses).mean().item())) / TEAM.size
+    return sum(GROUP.gather(torch.stack(losses).mean().item())) / GROUP.size
 
 
 class _Objective(nn.Module):

@@ -7,10 +7,10 @@ import torch
 from safetensors.torch import save_file
 
 from recbole_multitap.config import load_settings
-from recbole_multitap.experiment import prepare_pair
-from recbole_multitap.recipe import find_recipe
-from recbole_multitap.seeding import seeded
-from recbole_multitap.team import TEAM, joined
+from recbole_multitap.runs.experiment import prepare_pair
+from recbole_multitap.models.recbole.adapter import find_recipe
+from recbole_multitap.runtime.seeding import seeded
+from recbole_multitap.runtime.process_group import GROUP, joined
 from recbole_multitap.training.batches import Batches
 from recbole_multitap.training.epoch import train_epoch
 
@@ -47,4 +47,4 @@ def gradients(config, cases=CASES, device=CPU):
 if __name__ == "__main__":
     config = Path(sys.argv[1])
     with joined(load_settings(config)):
-        save_file(gradients(config), config.with_name(f"{TEAM.rank}.safetensors"))
+        save_file(gradients(config), config.with_name(f"{GROUP.rank}.safetensors"))

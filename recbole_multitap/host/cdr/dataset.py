@@ -1,16 +1,19 @@
-"""RecBole-CDR's dataset over a pair that is already split and numbered. Its own loader never runs.
+"""RecBole-CDR's dataset over one of ours. Its own loader never runs.
 
-It numbers both domains' items together: the padding, the target's, then the source's. Every user
-is in both domains, and no item is.
+It numbers both domains together. After the padding come the overlapping users, the target's and
+the source's; and the target's items, then the source's. No item is in both domains.
 """
 
+from collections.abc import Sequence
 from copy import copy
 from typing import Any
 
 import numpy as np
+import torch
 from recbole_cdr.data.dataset import CrossDomainDataset, CrossDomainSingleDataset
+from torch import Tensor
 
-from recbole_multitap.data import Domain, Pair
+from recbole_multitap.data.dataset import Dataset, Domain
 from recbole_multitap.host.dataset import DomainDataset
 
 FIELDS = {
@@ -22,22 +25,39 @@ FIELDS = {
 }
 
 
+def contract_values(phases: Sequence[tuple[str, int]]) -> dict[str, Any]:
+    """What RecBole-CDR's base classes read from a config, for `phases` and their epochs."""
+    block = FIELDS | {"NEG_PREFIX": "neg_"}
+    return {
+        "source_domain": dict(block),
+        "target_domain": dict(block),
+        "train_epochs": [f"{kind}:{epochs}" for kind, epochs in phases],
+        "train_modes": [kind for kind, _ in phases],
+        "epoch_num": [epochs for _, epochs in phases],
+        "source_split": any(kind == "SOURCE" for kind, _ in phases),
+    }
+
+
 class Half(DomainDataset):
-    """One domain's training rows. Its items' joint numbers are their own plus `offset`."""
+    """One domain of a `JointDataset`. Its items' joint numbers are their own plus `offset`."""
 
     get_sparse_matrix = CrossDomainSingleDataset.get_sparse_matrix
     get_history_matrix = CrossDomainSingleDataset.get_history_matrix
 
-    def __init__(self, config: Any, role: str, domain: Domain, offset: int) -> None:
+    def __init__(
+        self, config: Any, role: str, domain: Domain, users: np.ndarray, offset: int
+    ) -> None:
         self.offset = offset
         self.neg_prefix = config["NEG_PREFIX"]
+        self._n_users = 1 + int(domain.active.sum())
+        self._our_numbers = torch.tensor(users, device=config["device"])
         # What each field of a single-domain batch is called here.
         self.names = {field: f"{role}_{field}" for field in FIELDS.values()}
         self.names["neg_item_id"] = self.neg_prefix + self.names["item_id"]
         own = copy(config)
         renamed = {key: self.names[field] for key, field in FIELDS.items()}
         own.final_config_dict = config.final_config_dict | renamed | {"dataset": domain.name}
-        super().__init__(own, domain)
+        super().__init__(own, domain, users)
 
     def _data_processing(self) -> None:
         super()._data_processing()
@@ -50,42 +70,50 @@ class Half(DomainDataset):
         }
 
     def num(self, field: str) -> int:
-        return self.domain.n_items if field == self.iid_field else super().num(field)
+        own = {self.uid_field: self._n_users, self.iid_field: self.domain.n_items}
+        return own[field] if field in own else super().num(field)
 
-    def to_joint(self, batch: Any) -> dict[str, Any]:
-        """A single-domain batch under this domain's field names and joint item numbers."""
+    def to_host(self, batch: Any) -> dict[str, Tensor]:
+        """A single-domain `batch` under this domain's field names and the joint numbers."""
         return {
-            joint: self._shift(own, batch[own], 1)
+            joint: self._renumber(own, batch[own], self.places, self.offset)
             for own, joint in self.names.items()
             if own in batch
         }
 
-    def from_joint(self, batch: Any) -> dict[str, Any]:
+    def from_host(self, batch: Any) -> dict[str, Tensor]:
+        """The inverse of `to_host`."""
         return {
-            own: self._shift(own, batch[joint], -1)
+            own: self._renumber(own, batch[joint], self._our_numbers, -self.offset)
             for own, joint in self.names.items()
             if joint in batch
         }
 
-    def _shift(self, field: str, values: Any, direction: int) -> Any:
-        if not field.endswith("item_id"):
-            return values
-        return values + direction * self.offset * (values > 0)
+    @staticmethod
+    def _renumber(field: str, values: Tensor, users: Tensor, offset: int) -> Tensor:
+        if field == "user_id":
+            return users[values]
+        return values + offset * (values > 0) if field in ("item_id", "neg_item_id") else values
 
 
 class JointDataset(CrossDomainDataset):
+    """Both domains of `data`, as RecBole-CDR's `config` and models expect them."""
+
     overlap_id_field = "overlap"
     num_overlap_item = 1
-    num_source_only_user = num_target_only_user = 0
 
-    def __init__(self, config: Any, pair: Pair) -> None:
-        self.config, self.pair = config, pair
-        self.num_total_user = self.num_overlap_user = pair.target.n_users
-        self.num_target_only_item = pair.target.n_items - 1
-        self.num_source_only_item = pair.source.n_items - 1
+    def __init__(self, config: Any, data: Dataset) -> None:
+        self.config, self.data = config, data
+        source, target = data.source, data.target
+        groups = (data.overlapping, target.active & ~source.active, source.active & ~target.active)
+        users = np.concatenate([[0], *map(np.flatnonzero, groups)])
+        both, self.num_target_only_user, self.num_source_only_user = (int(g.sum()) for g in groups)
+        self.num_overlap_user, self.num_total_user = 1 + both, len(users)
+        self.num_target_only_item = target.n_items - 1
+        self.num_source_only_item = source.n_items - 1
         self.num_total_item = 1 + self.num_target_only_item + self.num_source_only_item
-        self.source_domain_dataset = Half(config, "source", pair.source, self.num_target_only_item)
-        self.target_domain_dataset = Half(config, "target", pair.target, 0)
+        self.source_domain_dataset = Half(config, "source", source, users, target.n_items - 1)
+        self.target_domain_dataset = Half(config, "target", target, users, 0)
 
     def half(self, phase: str) -> Half:
         """The domain that is scored in `phase`."""

@@ -10,15 +10,16 @@ from torch import Tensor
 
 from dataset_prep.errors import InputError
 from recbole_multitap.host.cdr.dataset import Half, JointDataset
-from recbole_multitap.host.cdr.finding import MODELS_PACKAGE
+from recbole_multitap.host.finding import MODELS_PACKAGE
 from recbole_multitap.host.compat import removed_names
-from recbole_multitap.seeding import seeded
+from recbole_multitap.host.models import ranks_all
+from recbole_multitap.runtime.seeding import seeded
 
 _TENSOR, _NUMBER = "tensor:", "number:"
 
 
 class Hosted(AbstractRecommender):
-    """Scores the domain of its phase, in that domain's own item numbers."""
+    """Scores the domain of its phase, in our numbers for its users and items."""
 
     USER_ID, ITEM_ID = "user_id", "item_id"
 
@@ -50,7 +51,7 @@ class Hosted(AbstractRecommender):
     def _score(self, method: Callable[[Any], Tensor], batch: Any) -> Tensor:
         """What a model fills in while scoring is a cache, such as BiTGCF's propagated vectors."""
         empty = [name for name, value in vars(self.inner).items() if value is None]
-        scores = method(Interaction(self.half.to_joint(batch)))
+        scores = method(Interaction(self.half.to_host(batch)))
         self._caches.update(name for name in empty if getattr(self.inner, name) is not None)
         return scores
 
@@ -115,10 +116,10 @@ class _ByItem(Hosted):
 
 
 def host(inner: Any, dataset: JointDataset) -> Hosted:
-    kind = type(inner)
-    if kind.full_sort_predict is not AbstractRecommender.full_sort_predict:
+    """Dress the RecBole-CDR model `inner`, which was built on `dataset`."""
+    if ranks_all(inner):
         return _RanksAll(inner, dataset)
-    return (_ByItem if kind.__module__ == f"{MODELS_PACKAGE}.natr" else Hosted)(inner, dataset)
+    return (_ByItem if type(inner).__module__ == f"{MODELS_PACKAGE}.natr" else Hosted)(inner, dataset)
 
 
 def _is_dense(value: Any) -> bool:

@@ -11,7 +11,7 @@ from typing import Any
 
 from dataset_prep.config.domain import DomainSettings
 from dataset_prep.errors import InputError
-from recbole_multitap.config import merge
+from recbole_multitap.config.files import merge
 
 ROLES = ("source", "target")
 # Read by the entry point itself.

@@ -1,0 +1,1 @@
+"""Settings, and the files that hold them. Nothing here imports anything heavy."""

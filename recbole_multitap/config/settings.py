@@ -1,0 +1,97 @@
+"""The settings that every run has. They keep RecBole's names where it has one."""
+
+import re
+from typing import Annotated, Any, Self
+
+from pydantic import (
+    BeforeValidator,
+    Field,
+    NonNegativeInt,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
+
+from dataset_prep.config.preparation import PrepSettings
+from dataset_prep.config.section import Section, UserPath
+from dataset_prep.errors import suggest
+
+# RecBole's metrics that need only each user's top items.
+METRICS = (
+    *("hit", "ndcg", "recall", "precision", "mrr", "map"),
+    *("itemcoverage", "averagepopularity", "shannonentropy", "giniindex", "tailpercentage"),
+)
+
+
+def _as_list(value: Any) -> Any:
+    if isinstance(value, str):
+        return [entry.strip() for entry in value.split(",")]
+    return [value] if isinstance(value, int) else value
+
+
+Listed = BeforeValidator(_as_list)
+
+
+class TrainingSettings(Section):
+    """All that decides a model, given its data."""
+
+    model: str = "MultiTAPPlus"
+    seed: int = Field(default=2020, ge=0, lt=2**32)
+    refit: bool = False
+
+    metrics: Annotated[list[str], Listed, Field(min_length=1)] = ["hit", "ndcg"]
+    topk: Annotated[list[PositiveInt], Listed, Field(min_length=1)] = [5, 10, 20]
+    valid_metric: str = "ndcg@20"
+    eval_batch_size: PositiveInt | None = None
+    # Past this many users, the parts whose cost would grow with their square take a sample.
+    exact_users: PositiveInt = 10_000
+
+    # The values of the model's own `Config`. Users give them at the top level.
+    options: dict[str, Any] = {}
+
+    def with_options(self, options: dict[str, Any]) -> Self:
+        """A copy in which `options` replace the model's own settings of those names."""
+        return self.model_copy(update={"options": self.options | options})
+
+    @field_validator("metrics")
+    @classmethod
+    def _known_metrics(cls, names: list[str]) -> list[str]:
+        return [_metric(name) for name in names]
+
+    @field_validator("valid_metric")
+    @classmethod
+    def _metric_at_k(cls, text: str) -> str:
+        found = re.fullmatch(r"(\w+)@([1-9]\d*)", text)
+        if not found:
+            raise ValueError(f"write a metric and a list length, such as NDCG@20, not '{text}'")
+        return f"{_metric(found[1])}@{found[2]}"
+
+
+class Settings(TrainingSettings, PrepSettings):
+    """A whole run: its data, its model, and where it runs and is kept."""
+
+    output_dir: UserPath | None = None
+    overwrite: bool = False
+    use_gpu: bool = True
+    gpu_id: NonNegativeInt = 0
+
+    @property
+    def training(self) -> dict[str, Any]:
+        """The values of `TrainingSettings`, as JSON holds them."""
+        return self.model_dump(mode="json", include=set(TrainingSettings.model_fields))
+
+    @model_validator(mode="before")
+    @classmethod
+    def _encoder_follows_use_gpu(cls, values: dict[str, Any]) -> dict[str, Any]:
+        encoder = values.get("encoder", {})
+        if "use_gpu" in values and isinstance(encoder, dict):
+            return values | {"encoder": {"use_gpu": values["use_gpu"]} | encoder}
+        return values
+
+
+def _metric(name: str) -> str:
+    if name.lower() not in METRICS:
+        raise ValueError(
+            f"'{name}' is unknown.{suggest(name, METRICS)} Choose from {', '.join(METRICS)}"
+        )
+    return name.lower()

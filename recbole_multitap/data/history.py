@@ -1,0 +1,73 @@
+"""Interactions as they stand at one moment, each with its age."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from recbole_multitap.data.dataset import Domain, interaction_matrix
+from recbole_multitap.data.query import Query
+
+
+@dataclass(frozen=True)
+class History:
+    """`interactions` of users and items within `shape`, and the `age` of each."""
+
+    interactions: pd.DataFrame
+    age: np.ndarray
+    shape: tuple[int, int]
+
+    def only(self, kept: np.ndarray) -> "History":
+        """With those interactions that the mask `kept` marks."""
+        return History(self.interactions[kept], self.age[kept], self.shape)
+
+    def ages_by(self, column: str) -> "pd.api.typing.SeriesGroupBy":
+        """The ages, grouped by `user` or by `item`."""
+        return pd.Series(self.age).groupby(self.interactions[column].to_numpy())
+
+    @cached_property
+    def age_for_user(self) -> np.ndarray:
+        """Counted from the user's own latest interaction."""
+        return self.age - self.ages_by("user").transform("min").to_numpy()
+
+    def matrix(self, weights: np.ndarray | float = 1.0) -> sparse.csr_array:
+        """Users by items, with `weights` for the interactions."""
+        return interaction_matrix(self.interactions, self.shape, weights)
+
+    def trend(self, half_life: float) -> np.ndarray:
+        """[items]: each item's interactions, where one counts half after `half_life`."""
+        weights = 0.5 ** (self.age / half_life)
+        return np.bincount(self.interactions["item"], weights, self.shape[1]).astype("f4")
+
+
+@dataclass(frozen=True)
+class Clock:
+    """Tells ages at the moment `now`. An interaction with no time has age 0.
+
+    The `unit` is the median age of the target's training interactions, so a half-life means the
+    same on a month of data as on twenty years.
+    """
+
+    now: float
+    unit: float
+
+    @classmethod
+    def of(cls, target: Domain) -> Self:
+        """At the end of training."""
+        times = target.interactions.timestamp
+        return cls(times.max(), np.nan_to_num((times.max() - times).median()) or 1.0)
+
+    def history(self, domain: Domain) -> History:
+        """Of all who are learnt from in `domain`."""
+        return self._aged(domain.interactions, (domain.n_users, domain.n_items))
+
+    def history_in(self, query: Query, domain: Domain) -> History:
+        """Of the users of `query`, in `domain`."""
+        return self._aged(query.history[domain.name], (len(query), domain.n_items))
+
+    def _aged(self, interactions: pd.DataFrame, shape: tuple[int, int]) -> History:
+        age = (self.now - interactions.timestamp.to_numpy(float)) / self.unit
+        return History(interactions, np.nan_to_num(age).clip(min=0), shape)

@@ -1,0 +1,157 @@
+"""All of a split in memory: the `Dataset`, and what is held out from it."""
+
+import hashlib
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from dataset_prep.store.files import fingerprint
+from recbole_multitap.data.dataset import Dataset, Domain, interaction_matrix
+from recbole_multitap.data.query import Query
+
+OVERLAPPING, TARGET_ONLY, SOURCE_ONLY = "overlapping", "target_only", "source_only"
+# An item that was rated too low is the user's own too. A late one is in the future of any test.
+_LOW_RATED = {"train": "low_rated_early", "test": "low_rated_late"}
+_COLUMNS = ["user", "item", "timestamp", "rating"]
+
+
+@dataclass(frozen=True)
+class DomainSplit:
+    """One domain with all its parts. Users and items that the `Dataset` lacks are numbered last.
+
+    Attributes:
+        name: Its `dataset` setting.
+        users: The id of each user's number.
+        items: A row for each item's number, as in `Domain`.
+        interactions: In the order of users. Each has its `part`, and says whether models learn
+            from it (`learnt`), and whether it is `hidden` from every feature.
+        counts: The evaluated overlapping users, with their items and interactions.
+    """
+
+    name: str
+    users: pd.Index
+    items: pd.DataFrame
+    interactions: pd.DataFrame
+    counts: Mapping[str, int] = field(default_factory=dict)
+
+    @cached_property
+    def n_items(self) -> int:
+        """Up to the last item that is a candidate or is learnt from."""
+        learnt = self.interactions["item"][self.interactions.learnt]
+        return 1 + int(max(np.flatnonzero(self.items.candidate).max(initial=0), learnt.max()))
+
+    @property
+    def candidates(self) -> np.ndarray:
+        return self.items.candidate.to_numpy(bool)[: self.n_items]
+
+    def part(self, name: str) -> pd.DataFrame:
+        return self.interactions[self.interactions.part == name]
+
+    def matrix(self, parts: Collection[str]) -> sparse.csr_array:
+        """[all users, all items], 1 where a user has the item in one of `parts`."""
+        chosen = self.interactions.loc[self.interactions.part.isin(parts), ["user", "item"]]
+        return interaction_matrix(chosen, (len(self.users), len(self.items)))
+
+    def owned(self, parts: Collection[str]) -> sparse.csr_array:
+        """`matrix`, with the items that `split.min_rating` filtered out of those parts."""
+        return self.matrix([*parts, *(_LOW_RATED[part] for part in parts if part in _LOW_RATED)])
+
+    @cached_property
+    def visible(self) -> pd.DataFrame:
+        """The interactions that a user is served by, whether or not models learn from them."""
+        return self.interactions.loc[
+            (self.interactions.part == "train") & ~self.interactions.hidden, _COLUMNS
+        ]
+
+    def history(self, users: np.ndarray) -> pd.DataFrame:
+        """This domain's table in a `Query` for the numbers `users`."""
+        numbers = self.visible["user"].to_numpy()
+        starts = numbers.searchsorted(users)
+        lengths = numbers.searchsorted(users, "right") - starts
+        places = np.repeat(starts - lengths.cumsum() + lengths, lengths) + np.arange(lengths.sum())
+        history = self.visible.take(places).assign(user=np.repeat(np.arange(len(users)), lengths))
+        return history[history["item"] < self.n_items].reset_index(drop=True)
+
+    def training(self, users: pd.Index) -> Domain:
+        """What models may see of it, for the `Dataset`'s `users`."""
+        learnt = self.interactions.loc[self.interactions.learnt, _COLUMNS].reset_index(drop=True)
+        return Domain(self.name, users, self.items.iloc[: self.n_items], learnt)
+
+
+@dataclass(frozen=True)
+class Split:
+    """Both domains, split.
+
+    Attributes:
+        source: The source, with all its parts.
+        target: The same for the target.
+        dataset: What models learn from.
+        evaluated: [all users], true for the overlapping users that `valid` and `test` are over.
+        synthetic: Whether the data is made up.
+    """
+
+    source: DomainSplit
+    target: DomainSplit
+    dataset: Dataset
+    evaluated: np.ndarray
+    synthetic: bool = False
+
+    @classmethod
+    def of(
+        cls, source: DomainSplit, target: DomainSplit, evaluated: np.ndarray, synthetic: bool
+    ) -> Self:
+        users = target.users[: 1 + max(half.visible["user"].max() for half in (source, target))]
+        dataset = Dataset(target.training(users), {source.name: source.training(users)})
+        return cls(source, target, dataset, evaluated, synthetic)
+
+    def domain(self, name: str) -> DomainSplit:
+        return self.target if name == self.target.name else self.source
+
+    def query(self, users: np.ndarray | None = None) -> Query:
+        """A request for each of the numbers `users`, or for everyone, with their histories."""
+        users = np.arange(len(self.target.users)) if users is None else users
+        history = {half.name: half.history(users) for half in (self.source, self.target)}
+        return Query(self.target.users[users], history)
+
+    def segments(self) -> dict[str, np.ndarray]:
+        """The users' numbers, by the domains in which they have training interactions."""
+        in_source, in_target = (
+            np.bincount(half.part("train")["user"], minlength=len(half.users)) > 0
+            for half in (self.source, self.target)
+        )
+        return {
+            OVERLAPPING: np.flatnonzero(self.evaluated),
+            TARGET_ONLY: np.flatnonzero(in_target & ~in_source),
+            SOURCE_ONLY: np.flatnonzero(in_source & ~in_target),
+        }
+
+    def without_test(self) -> Self:
+        """All that a model may be chosen on."""
+
+        def cut(half: DomainSplit) -> DomainSplit:
+            is_test = half.interactions.part.isin(["test", _LOW_RATED["test"]])
+            return replace(half, interactions=half.interactions[~is_test])
+
+        return replace(self, source=cut(self.source), target=cut(self.target))
+
+    def validation_key(self, name: str) -> str:
+        """Changes with the validation interactions of the domain `name`."""
+        half = self.domain(name)
+        digest = hashlib.sha256()
+        for part in ("valid", _LOW_RATED["train"]):
+            found = half.part(part)
+            found = found.loc[self.evaluated[found["user"]], ["user", "item"]].to_numpy(np.int64)
+            # Any item past the `Dataset`'s is a miss, whatever its number.
+            digest.update(part.encode() + found.clip(max=[len(half.users), half.n_items]).tobytes())
+        return digest.hexdigest()
+
+    @property
+    def key(self) -> str:
+        """Equal on any machine for the same training and validation data."""
+        domains = (self.dataset.source, self.dataset.target)
+        return fingerprint([(d.content_key, self.validation_key(d.name)) for d in domains])

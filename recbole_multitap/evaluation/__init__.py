@@ -1,0 +1,1 @@
+"""One ranker, for metrics and for lists."""

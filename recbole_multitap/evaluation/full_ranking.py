@@ -1,0 +1,126 @@
+"""Full ranking under the protocol, measured by RecBole's evaluator."""
+
+from collections.abc import Sequence
+from functools import reduce
+from typing import Self
+
+import numpy as np
+from scipy import sparse
+
+from dataset_prep.store.folder import PARTS
+from recbole_multitap.config.settings import TrainingSettings
+from recbole_multitap.data.split import DomainSplit, Split
+from recbole_multitap.evaluation.ranking import Ranker, Scorer, VectorScorer, top_in_turn
+from recbole_multitap.host.metrics import measure
+from recbole_multitap.runtime.precision import has_bfloat16
+from recbole_multitap.runtime.process_group import GROUP
+
+_FEW_ITEMS = 10_000
+
+
+class Evaluation:
+    """Ranks every candidate, less a user's earlier parts. An item that is no candidate is a miss.
+
+    Args:
+        domain: The domain to rank in.
+        part: The part that is the ground truth.
+        settings: They give the metrics, the list lengths and the seed.
+        users: Numbers, in order. Those with no interaction in `part` are left out.
+
+    Example:
+        `Evaluation(split.target, "test", settings, split.segments()["overlapping"]).report(scorer)`
+    """
+
+    def __init__(
+        self, domain: DomainSplit, part: str, settings: TrainingSettings, users: np.ndarray
+    ) -> None:
+        self._settings, self._candidates = settings, domain.candidates
+        self._criterion_name, _, k = settings.valid_metric.partition("@")
+        self.criterion_k = int(k)
+        truth = domain.matrix([part])
+        self.users = users[np.diff(truth.indptr)[users] > 0]
+        self.ground_truth: sparse.csr_array = truth[self.users]
+        learnt = domain.interactions["item"][domain.interactions.learnt]
+        self._popularity = np.bincount(learnt, minlength=domain.n_items)
+        self.seen = domain.owned(PARTS[: PARTS.index(part)])
+        self.ranker = Ranker(self._candidates, self.seen, settings.seed, settings.eval_batch_size)
+
+    @classmethod
+    def for_choosing(cls, split: Split, name: str, settings: TrainingSettings) -> Self:
+        """Validation in the domain `name`, on a fixed sample of at most `exact_users` users."""
+        domain = split.domain(name)
+        users = np.unique(domain.part("valid")["user"])
+        sample = np.random.default_rng(0).permutation(users[split.evaluated[users]])
+        return cls(domain, "valid", settings, np.sort(sample[: settings.exact_users]))
+
+    @property
+    def unreachable(self) -> int:
+        """How many interactions of the ground truth are with an item that is no candidate."""
+        reachable = self.ground_truth[:, : len(self._candidates)] @ self._candidates.astype(int)
+        return int(self.ground_truth.nnz - reachable.sum())
+
+    def lists(self, scorer: Scorer, k: int | None = None) -> np.ndarray:
+        """[users, k] items, to the longest of `topk` by default."""
+        return lists_in_turn(scorer, [self], k or max(self._settings.topk))[0]
+
+    def report(self, scorer: Scorer) -> dict[str, float]:
+        return self.report_on(self.lists(scorer))
+
+    def report_on(self, lists: np.ndarray) -> dict[str, float]:
+        """Every metric at every list length, to RecBole's four places. With no user, none."""
+        settings = self._settings
+        return self._measure(lists, settings.metrics, settings.topk, 4) if len(lists) else {}
+
+    def criterion(self, scorer: Scorer) -> float:
+        return self.criterion_on(self.lists(scorer, self.criterion_k))
+
+    def quick_criterion(self, scorer: Scorer) -> float:
+        """For choosing among epochs: on a CPU, ranking many items is much of an epoch's work."""
+        if not (
+            isinstance(scorer, VectorScorer)
+            and self.ranker.n_items > _FEW_ITEMS
+            and scorer.items.is_cpu
+            and has_bfloat16(scorer.items.device)
+        ):
+            return self.criterion(scorer)
+        share = self.ranker.quick_top(scorer, self.users[GROUP.share], self.criterion_k)
+        return self.criterion_on(_joined(share, len(self.users), self.criterion_k))
+
+    def criterion_on(self, lists: np.ndarray) -> float:
+        """The `valid_metric`, unrounded: on sparse data, four places would tie most epochs."""
+        (value,) = self._measure(lists, [self._criterion_name], [self.criterion_k], 12).values()
+        return value
+
+    def _measure(
+        self, lists: np.ndarray, metrics: Sequence[str], topk: Sequence[int], decimals: int
+    ) -> dict[str, float]:
+        lists = lists[:, : max(topk)]
+        hits, relevant = find_hits(lists, self.ground_truth)
+        items = self._popularity, int(self._candidates.sum())
+        return measure(lists, hits, relevant, *items, metrics, topk, decimals)
+
+
+def lists_in_turn(scorer: Scorer, parts: Sequence[Evaluation], k: int) -> list[np.ndarray]:
+    """The [users, k] items of each of `parts`, from one scoring. Earlier parts come first, since
+    what a ranking leaves out stays out of the next."""
+    users = reduce(np.union1d, (part.users for part in parts))
+    rankers = [part.ranker for part in parts]
+    tops = top_in_turn(scorer, rankers, users[GROUP.share], k)
+    return [
+        _joined(share, len(users), k)[np.searchsorted(users, part.users)]
+        for (share, _), part in zip(tops, parts, strict=True)
+    ]
+
+
+def _joined(share: np.ndarray, count: int, k: int) -> np.ndarray:
+    """[count, k] lists, from each process's share of them."""
+    lists = np.zeros((count, k), np.int64)
+    for rank, items in enumerate(GROUP.gather(share)):
+        lists[rank :: GROUP.size, : items.shape[1]] = items
+    return lists
+
+
+def find_hits(lists: np.ndarray, truth: sparse.csr_array) -> tuple[np.ndarray, np.ndarray]:
+    """Which entries of `lists` [users, k] are in the ground `truth` [users, items], and how many
+    items it has for each user."""
+    return truth[np.arange(len(lists))[:, None], lists].toarray() > 0, (truth > 0).sum(1)

@@ -1,0 +1,94 @@
+"""The contract that every model keeps."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+from torch import Tensor
+
+from dataset_prep.errors import InputError
+from recbole_multitap.config.settings import TrainingSettings
+from recbole_multitap.data.dataset import Dataset
+from recbole_multitap.data.query import Query
+from recbole_multitap.models.config import ModelConfig
+from recbole_multitap.training.trainer import Trainer
+
+# Groups of tensors by name. A run folder keeps each group as a file.
+State = Mapping[str, Mapping[str, Tensor]]
+
+
+class Recommender(ABC):
+    """A model: it learns from a `Dataset`, and scores the target's items for a `Query`.
+
+    Args:
+        settings: The model's name and seed. Their `options` are the values of its `Config`.
+
+    Attributes:
+        Config: Its own settings, their defaults and its search space.
+        version: Enters the key of every stage and run. Raise it when the same settings and data
+            would give other scores.
+        data: What it was last fitted on, updated with or loaded for.
+        chosen: The settings that `fit` chose from the data.
+
+    Example:
+        `create_model(settings).fit(split.dataset, trainer).score(split.query(np.array([1, 2])))`
+    """
+
+    Config: type[ModelConfig] = ModelConfig
+    version: ClassVar[int] = 1
+    data: Dataset
+
+    def __init__(self, settings: TrainingSettings) -> None:
+        self.settings = settings
+        self.config: Any = self.Config.model_validate(settings.options)
+        self.chosen: dict[str, Any] = {}
+
+    @abstractmethod
+    def fit(self, data: Dataset, trainer: Trainer) -> Self:
+        """Learn from `data`. `trainer` runs the stages, and measures on validation."""
+
+    @abstractmethod
+    def covers(self, query: Query) -> np.ndarray:
+        """[users], true for those of `query` whom it can score. The others get popular items."""
+
+    @abstractmethod
+    def score_all(self, query: Query) -> Tensor:
+        """[users, the target's items], in new memory."""
+
+    def score(self, query: Query, items: Tensor | None = None) -> Tensor:
+        """Score items for users whom the model `covers`. A higher score is better.
+
+        Args:
+            query: The users and their histories.
+            items: Numbers of the target's items. By default, all.
+
+        Returns:
+            Scores [users, items].
+        """
+        scores = self.score_all(query)
+        return scores if items is None else scores[:, items.to(scores.device)]
+
+    def update(self, data: Dataset) -> Self:
+        """Serve from `data` from now on, with the settings and weights that `fit` found."""
+        raise InputError(
+            f"{self.settings.model} has weights for each user and item, so it cannot take new data "
+            "without training. Run it again."
+        )
+
+    def state(self) -> State:
+        """All that `load` needs beside the settings and the data."""
+        return {}
+
+    @abstractmethod
+    def load(self, data: Dataset, state: State) -> Self:
+        """Become the model that was fitted on `data` and gave `state`, on the CPU."""
+
+    def vectors(self, query: Query) -> tuple[Tensor, Tensor] | None:
+        """Those of the users of `query` and of all items, where scores are their inner products."""
+        return None
+
+    def profiles(self, query: Query) -> dict[str, pd.DataFrame]:
+        """For `explain`, by domain name: the writer, levels, personas and attention by user id."""
+        return {}

@@ -1,0 +1,84 @@
+"""Multi-TAP's stages: LightGCN on each domain, source training, then target training."""
+
+from typing import Any
+
+import torch
+
+from recbole_multitap.config.loop import LoopSettings, Shortcuts
+from recbole_multitap.config.settings import TrainingSettings
+from recbole_multitap.data.dataset import Dataset, Domain
+from recbole_multitap.evaluation.ranking import VectorScorer
+from recbole_multitap.host.compat import removed_names
+from recbole_multitap.host.config import recbole_config
+from recbole_multitap.models.multitap.config import PHASES, TRANSFER_SETTINGS, MultiTAPConfig
+from recbole_multitap.models.multitap.network import DomainNetwork
+from recbole_multitap.models.multitap.recbole_model import MultiTAPModule
+from recbole_multitap.models.recbole.adapter import VectorAdapter
+from recbole_multitap.runtime.seeding import seeded
+from recbole_multitap.training.batches import Batches
+from recbole_multitap.training.stage import Stage
+from recbole_multitap.training.trainer import Trainer
+
+_FOR_LIGHTGCN = {*LoopSettings.model_fields, *Shortcuts.model_fields, "embedding_size", "n_layers"}
+
+
+class Stages:
+    """Builds the `module` for `data` on `device`, and trains it as `settings` say."""
+
+    def __init__(self, settings: TrainingSettings, data: Dataset, device: torch.device) -> None:
+        self._settings, self._data = settings, data
+        self._config = MultiTAPConfig.model_validate(settings.options)
+        values = settings.model_dump(include={"seed", "exact_users"}) | self._config.options()
+        with seeded(settings.seed, "build"), removed_names():
+            config = recbole_config(MultiTAPModule, values, device)
+            self.module = MultiTAPModule(config, data).to(device)
+
+    def pretrain(self, trainer: Trainer) -> list[str]:
+        """Give both domains' networks LightGCN's vectors, and return those stages' keys."""
+        return [
+            self._pretrain(self.module.source, self._data.source, "lightgcn_source", trainer),
+            self._pretrain(self.module.target, self._data.target, "lightgcn_target", trainer),
+        ]
+
+    def _pretrain(self, network: DomainNetwork, domain: Domain, name: str, trainer: Trainer) -> str:
+        config = self._config
+        options = config.model_dump(include=_FOR_LIGHTGCN)
+        options |= config.pretrain.model_dump(exclude_none=True)
+        lightgcn = VectorAdapter(
+            self._settings.model_copy(update={"model": "LightGCN", "options": options})
+        )
+        key = lightgcn.train(domain, trainer, name, is_final=False)
+        trained = lightgcn.scorer()
+        network.user_ids, network.item_ids = trained.users[: self.module.n_users], trained.items
+        return key
+
+    def train(self, trainer: Trainer, version: int) -> None:
+        """Run all four stages of that `version` of the model."""
+        config, data, module = self._config, self._data, self.module
+        source_key, target_key = self.pretrain(trainer)
+        inputs: list[Any] = [version, config.model_dump(exclude=TRANSFER_SETTINGS)]
+        transfer = config.model_dump(include=TRANSFER_SETTINGS)
+        for phase, domain, own_inputs in zip(
+            PHASES, (data.source, data.target), ([source_key], [target_key, transfer]), strict=True
+        ):
+            assert domain.personas is not None
+            module.set_phase(phase)
+            stage = Stage(
+                name=phase.lower(),
+                model=module,
+                trained=module.network,
+                domain=domain,
+                loop=config.model_copy(update={"epochs": config.phase_epochs(phase)}),
+                inputs=[*inputs, *own_inputs, domain.personas.key],
+                batches=Batches(domain, config, overlapping=data.overlapping).epoch,
+                scorer=self.scorer,
+                bfloat16=config.bfloat16,
+                stream=phase,
+                reusable=phase == "SOURCE",
+                prunable=phase == "TARGET",
+            )
+            inputs = [trainer.fit(stage)]
+
+    def scorer(self) -> VectorScorer:
+        """Scores in the domain of the module's phase."""
+        return VectorScorer(*self.module.eval().vectors())

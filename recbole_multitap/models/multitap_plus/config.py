@@ -1,0 +1,55 @@
+"""MultiTAPPlus's settings."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator, PositiveFloat, PositiveInt
+
+from recbole_multitap.config.settings import Listed
+from recbole_multitap.models.config import ModelConfig, Role
+
+Part = Literal["source", "personas", "text", "time", "neighbours", "network"]
+# The network is the same size on any data, and has settled by then.
+MOST_EPOCHS = 6
+
+
+def _no_prior(parts: Any) -> Any:
+    """Nobody can learn that prior now, so whoever leaves it out has what they ask for."""
+    return [part for part in parts if part != "new_item_prior"] if isinstance(parts, list) else parts
+
+
+class PlusConfig(ModelConfig):
+    """Those left unset are chosen from the data.
+
+    Attributes:
+        without: The parts to leave out.
+        windows: Whether training cuts all users at one `time`, or each user's own history.
+        penalty: The weight decay.
+        epochs: The most for each penalty, if fewer than `MOST_EPOCHS`.
+    """
+
+    without: Annotated[
+        list[Part], BeforeValidator(_no_prior), Listed, AfterValidator(lambda p: sorted(set(p)))
+    ] = []
+    windows: Literal["time", "per_user"] | None = None
+    penalty: PositiveFloat | None = None
+    epochs: Annotated[PositiveInt, AfterValidator(lambda n: min(n, MOST_EPOCHS))] = MOST_EPOCHS
+
+    grid = {"penalty": (0.004, 0.012, 0.036)}
+    space = {"penalty": {"low": 1e-3, "high": 0.1, "log": True}}
+
+    @property
+    def roles(self) -> tuple[Role, ...]:
+        """The domains that it reads."""
+        return ("target",) if "source" in self.without else ("target", "source")
+
+    @property
+    def reads_titles(self) -> tuple[Role, ...]:
+        return self.roles
+
+    def search_space(self) -> Mapping[str, Any]:
+        parts = ([], ["source"], ["personas"], ["neighbours"])
+        return {**self.space, "without": [sorted({*self.without, *more}) for more in parts]}
+
+    def without_source(self) -> dict[str, Any]:
+        return {} if "source" in self.without else {"without": [*self.without, "source"]}

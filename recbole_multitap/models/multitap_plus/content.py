@@ -1,0 +1,84 @@
+"""What the titles and brands of a domain's items say, in terms of the target's items."""
+
+import html
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pandas as pd
+import torch
+from scipy import sparse
+from torch import Tensor
+
+from recbole_multitap.data.dataset import Domain
+from recbole_multitap.data.titles import plain_titles
+from recbole_multitap.models.layers.sparse import csr_from_tensors, csr_tensors, unit_rows
+from recbole_multitap.models.layers.whitening import title_vectors, whiten
+
+
+@dataclass(frozen=True)
+class Content:
+    """A row for each item: its whitened title vector, its title's words by TF-IDF, its brand.
+
+    The vocabulary and the brands are those of the target's `known` items.
+    """
+
+    vectors: np.ndarray
+    words: sparse.csr_array
+    brands: sparse.csr_array
+
+    @classmethod
+    def of(cls, domain: Domain, target: Domain) -> Self:
+        vectors = whiten(title_vectors(domain), target)
+        return cls(vectors, _words(domain, target), _brands(domain, target))
+
+    def tensors(self) -> dict[str, Tensor]:
+        matrices = csr_tensors(self.words, "words") | csr_tensors(self.brands, "brands")
+        return matrices | {"vectors": torch.from_numpy(self.vectors)}
+
+    @classmethod
+    def from_tensors(cls, tensors: Mapping[str, Tensor]) -> Self:
+        words, brands = (csr_from_tensors(tensors, name) for name in ("words", "brands"))
+        return cls(tensors["vectors"].numpy(), words, brands)
+
+
+def _terms(domain: Domain) -> sparse.csr_array:
+    """Words and pairs of words, which catch a product line where the encoder sees only a kind."""
+    # Only now, since it takes a second and serving does not need it.
+    from sklearn.feature_extraction.text import HashingVectorizer
+
+    hasher = HashingVectorizer(
+        binary=True,
+        ngram_range=(1, 2),
+        norm=None,
+        alternate_sign=False,
+        n_features=2**22,
+        dtype=np.float32,
+    )
+    return sparse.csr_array(hasher.transform(plain_titles(domain).fillna("")))
+
+
+def _words(domain: Domain, target: Domain) -> sparse.csr_array:
+    target_terms = _terms(target)
+    terms, known = target_terms if domain is target else _terms(domain), target_terms[target.known]
+    used, counts = np.unique(known.indices, return_counts=True)
+    # A term of one title links it to no other. Column 0 is kept, so that there is always one.
+    keep = np.union1d(used[counts > 1], [0])
+    rarity = 1 + np.log(known.shape[0] / known[:, keep].sum(0).clip(min=1))
+    return unit_rows(terms[:, keep] @ sparse.diags_array(rarity.astype("f4")))
+
+
+def _brands(domain: Domain, target: Domain) -> sparse.csr_array:
+    known = pd.Index(_brand_words(target)[target.known].dropna().unique())
+    columns = known.get_indexer(_brand_words(domain))
+    (rows,) = np.nonzero(columns >= 0)
+    entries = (np.ones(len(rows), "f4"), (rows, columns[rows]))
+    return sparse.csr_array(entries, (domain.n_items, len(known) + 1))
+
+
+def _brand_words(domain: Domain) -> pd.Series:
+    """The first word of the brand, or else of the title, which in shops usually is the brand."""
+    names = domain.items.brand.fillna(domain.items.title).fillna("").map(html.unescape)
+    words = [next(iter(name.lower().split()), "") for name in names]
+    return pd.Series(["".join(filter(str.isalnum, word)) or None for word in words], dtype=object)

@@ -1,0 +1,119 @@
+"""A window's examples for a sampled softmax: each user's labels, and negatives to rival them."""
+
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+import torch
+from scipy import sparse
+from torch import Tensor
+
+from recbole_multitap.data.dataset import interaction_matrix
+from recbole_multitap.models.multitap_plus.content import Content
+from recbole_multitap.models.multitap_plus.features import DomainStatistics, FeatureExtractor
+from recbole_multitap.models.multitap_plus.windows import Window
+
+# With and without earlier target interactions. The network is small, so more would add only time.
+USERS_A_WINDOW = (2400, 600)
+POSITIVES = 8
+NEGATIVES = 96
+# The target's pair features whose highest values are drawn as hard negatives.
+_HARD_NEGATIVES_BY = ("words", "recent_title_profile", "recent_neighbour_votes")
+
+
+def sample_examples(
+    window: Window, content: Mapping[str, Content], random: np.random.Generator
+) -> dict[str, Tensor]:
+    """An example for each sampled user: up to `POSITIVES` of their labels, then `NEGATIVES` items.
+
+    Args:
+        window: The cutoff.
+        content: By role, for each domain that is read.
+        random: Draws the users and the items.
+
+    Returns:
+        `weight` [candidates, examples] is 1 for a real positive, and for a negative the number of
+        items that it stands for. `pair`, `user` and `item` are [features, candidates or 1,
+        examples]. With no label on offer, nothing.
+    """
+    target = window.data.target
+    labels = window.labels[window.available[window.labels["item"]]]
+    if labels.empty:
+        return {}
+    taken = target.matrix + interaction_matrix(labels, target.matrix.shape)
+    labels = labels.sample(frac=1, random_state=random).groupby("user").head(POSITIVES)
+    positives = np.zeros((POSITIVES, target.n_users), np.int64)
+    positives[labels.groupby("user").cumcount(), labels["user"]] = labels["item"]
+    # Drawn by user, since the metrics count each once however much they buy.
+    users = random.permutation(np.unique(labels["user"]))
+    warm, cold = users[target.active[users]], users[~target.active[users]]
+    if "source" in content:
+        # Of these, the model serves only those with a history in the source.
+        cold = cold[np.argsort(~window.data.source.active[cold], kind="stable")]
+    users = np.concatenate([warm[: USERS_A_WINDOW[0]], cold[: USERS_A_WINDOW[1]]])
+
+    extractor = FeatureExtractor(window.data, content, window.clock)
+    features = extractor(window.query(users))
+    is_hard = [f.domain == "target" and f.name in _HARD_NEGATIVES_BY for f in extractor.table["pair"]]
+    proposal = _proposal(extractor.target, window.available)
+    blocks = []
+    for block in features.blocks(np.arange(len(users))):
+        pairs = [feature(block) for feature in features.pair]
+        hardness = [pairs[place] for place in np.flatnonzero(is_hard)]
+        negatives, weights = draw_negatives(proposal, hardness, taken[users[block]], random)
+        items = torch.cat([torch.from_numpy(positives[:, users[block]]), negatives])
+        # An empty place holds the padding, which is not on offer and must not shape the scales.
+        is_real = torch.cat([items[:POSITIVES] > 0, weights > 0])
+        shown = torch.where(is_real, items, items[:1])
+        blocks.append(
+            {
+                "weight": torch.cat([is_real[:POSITIVES], weights]),
+                "pair": torch.stack([values.gather(0, shown) for values in pairs]),
+                "user": features.user[:, None, block],
+                "item": features.item[:, shown],
+            }
+        )
+    return join(blocks)
+
+
+def join(examples: Iterable[dict[str, Tensor]]) -> dict[str, Tensor]:
+    """Several results of `sample_examples` as one."""
+    filled = [block for block in examples if block]
+    return {
+        name: torch.cat([block[name] for block in filled], -1)
+        for name in (filled[0] if filled else ())
+    }
+
+
+def _proposal(target: DomainStatistics, available: np.ndarray) -> Tensor:
+    """[n_items]: a distribution that covers all that is available, and favours trending items."""
+    mixture = ((0.3, available), (0.3, target.history.trend(1 / 8) * available))
+    return torch.tensor(sum(share * mass / max(mass.sum(), 1e-9) for share, mass in mixture)).float()
+
+
+def draw_negatives(
+    proposal: Tensor, hardness: list[Tensor], taken: sparse.csr_array, random: np.random.Generator
+) -> tuple[Tensor, Tensor]:
+    """Items and importance weights, each [NEGATIVES, users], for an estimate of the softmax's sum.
+
+    Args:
+        proposal: [n_items], the chances that all users share. An item with 0 is never drawn.
+        hardness: Scores [n_items, users]. Items high in any are drawn more, as they compete.
+        taken: [users, n_items], the items that are no negatives.
+        random: Draws them.
+    """
+    users, items = (torch.from_numpy(index).long() for index in taken.nonzero())
+    chances = proposal[:, None].repeat(1, taken.shape[0])
+    on_offer = (proposal > 0)[:, None]
+    for scores in hardness:
+        peaks = (scores.clamp(min=0) * on_offer).square_().square_()
+        peaks[items, users] = 0
+        chances.addcdiv_(peaks, peaks.sum(0).clamp(min=1e-20), value=0.4 / len(hardness))
+    chances[items, users] = 0
+    chances = chances.T.contiguous()
+    cumulative = chances.cumsum(1)
+    total = cumulative[:, -1:]
+    steps = (np.arange(NEGATIVES) + random.random((len(cumulative), 1))) / NEGATIVES
+    drawn = torch.searchsorted(cumulative, torch.from_numpy(steps).float() * total)
+    drawn = drawn.clamp(max=len(proposal) - 1)
+    chance = chances.gather(1, drawn)
+    return drawn.T, torch.where(chance > 0, total / (chance * NEGATIVES), 0).T

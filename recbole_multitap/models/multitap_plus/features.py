@@ -1,0 +1,179 @@
+"""All that the domains' interactions say, at one moment, of any user and each target item."""
+
+from collections.abc import Mapping
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+import torch
+from scipy import sparse
+from torch import Tensor
+
+from dataset_prep.personas.database import CATEGORY_CRITERIA, CRITERIA, ITEM_CRITERIA
+from recbole_multitap.data.dataset import Dataset, Domain
+from recbole_multitap.data.history import Clock, History
+from recbole_multitap.data.query import Query
+from recbole_multitap.models.layers.sparse import unit_rows
+from recbole_multitap.models.multitap_plus.content import Content
+from recbole_multitap.models.multitap_plus.factors import Features, PairFeature, Product, product_with
+from recbole_multitap.models.multitap_plus.feature_table import HALF_LIVES, feature_table
+from recbole_multitap.models.multitap_plus.levels import Levels
+
+# In the units of `Clock`.
+TREND_HALF_LIFE = 1 / 4
+FADING = 1 / 8
+_YOUNGEST = 0.02
+
+
+def _fade(age: np.ndarray) -> np.ndarray:
+    """Slower than a half-life, so that a long-idle user's last interactions still count."""
+    return 1 / (1 + age / FADING)
+
+
+class DomainStatistics:
+    """What all users' interactions in `domain` say, by `clock`, of the items that `content` has."""
+
+    def __init__(self, domain: Domain, content: Content, clock: Clock) -> None:
+        self.domain, self.content, self.levels = domain, content, Levels(domain)
+        self.history = history = clock.history(domain)
+        self.recent = history.matrix(_fade(history.age))
+        self.rarity = sparse.diags_array(domain.popularity.clip(min=1) ** -0.25)
+        # How active an item's users are. Heavy and casual users choose apart.
+        activity = np.log1p(self.recent.sum(1))
+        self.audience = domain.matrix.T @ activity / domain.popularity.clip(min=1)
+        ages = history.ages_by("item").agg(["max", "min"])
+        self.first_age, self.last_age = ages.reindex(range(domain.n_items), fill_value=0).T.values
+
+    def profiles(self, history: History) -> dict[str, np.ndarray | sparse.csr_array]:
+        """The users' side of each pair feature that either domain has."""
+        plain, recent = history.matrix(), history.matrix(_fade(history.age_for_user))
+        recent_tastes = unit_rows(recent @ self.rarity)
+        return {
+            "title_profile": unit_rows(plain @ self.content.vectors),
+            "recent_title_profile": unit_rows(recent @ self.content.vectors),
+            "words": unit_rows(recent @ self.content.words),
+            "brand": unit_rows(recent) @ self.content.brands,
+            "neighbour_votes": unit_rows(plain @ self.rarity),
+            "recent_neighbour_votes": recent_tastes,
+            "neighbour_brand_votes": recent_tastes,
+        }
+
+    def user_features(self, history: History, levels: pd.DataFrame) -> dict[str, np.ndarray]:
+        """Of the users of `history`, whose `levels` are by category."""
+        users, ages = range(history.shape[0]), history.ages_by("user")
+        counts = history.matrix().sum(1)
+        shares = unit_rows(history.matrix(_fade(history.age_for_user)), 1)
+        when_chosen = (self.first_age[history.interactions["item"]] - history.age).clip(min=0)
+        overall = self.levels.overall(levels, len(users))
+        return {
+            "absent": counts == 0,
+            "interactions": np.log1p(counts),
+            "activity": np.log1p(3 * history.matrix(_fade(history.age)).sum(1)),
+            "idle": np.log(ages.min().reindex(users, fill_value=1).to_numpy() + _YOUNGEST),
+            "visits": np.log1p(ages.nunique().reindex(users, fill_value=0).to_numpy()),
+            "novelty": (shares * history.matrix(np.log(when_chosen + _YOUNGEST))).sum(1),
+            "mainstream": shares @ np.log1p(self.domain.popularity),
+            "audience": shares @ self.audience,
+        } | {name: overall[name].to_numpy() for name in CRITERIA}
+
+    def item_features(self) -> dict[str, np.ndarray]:
+        history, content, counts = self.history, self.content, self.domain.popularity
+        is_sold = counts > 0
+        trend = history.trend(TREND_HALF_LIFE)
+        launch = trend * 0.5 ** (self.first_age / TREND_HALF_LIFE)
+
+        def rest_of_brand(values: np.ndarray) -> np.ndarray:
+            return np.log1p((content.brands @ (content.brands.T @ values) - values).clip(min=0))
+
+        # An unsold item takes the second value, that of one interaction of the median age, so its
+        # content decides. Only training windows with unsold items on offer can move `unsold`.
+        from_own_interactions = {
+            "interactions": (np.log1p(3 * counts), np.log1p(3)),
+            "first_age": (np.log(self.first_age + _YOUNGEST), np.log(1 + _YOUNGEST)),
+            "last_age": (np.log(self.last_age + _YOUNGEST), np.log(1 + _YOUNGEST)),
+            "audience": (self.audience, self.audience[is_sold].mean()),
+        } | {
+            f"trend_{life:g}": (np.log1p(3 * history.trend(life)), np.log1p(3 * 0.5 ** (1 / life)))
+            for life in HALF_LIVES
+        }
+        bins = {name: self.levels.items[f"{name}_bin"] for name in ITEM_CRITERIA}
+        return {
+            **{name: np.where(is_sold, *values) for name, values in from_own_interactions.items()},
+            **{name: (level - 2).fillna(0).to_numpy() for name, level in bins.items()},
+            "unsold": ~is_sold,
+            "titled": content.vectors.any(1),
+            "drift": content.vectors @ unit_rows((launch.astype("f4") @ content.vectors)[None])[0],
+            "brand_trend": rest_of_brand(trend),
+            "brand_launch": rest_of_brand(launch),
+        }
+
+
+class FeatureExtractor:
+    """Gives any query's `Features`.
+
+    Args:
+        data: The interactions that are known at the moment.
+        content: By role, for each domain that is read.
+        clock: Set to that moment.
+    """
+
+    def __init__(self, data: Dataset, content: Mapping[str, Content], clock: Clock) -> None:
+        self._clock, self.table = clock, feature_table("source" in content)
+        self.statistics = {
+            role: DomainStatistics(getattr(data, role), found, clock)
+            for role, found in content.items()
+        }
+        self.target = self.statistics["target"]
+
+    @cached_property
+    def _item(self) -> Tensor:
+        values = {"target": self.target.item_features()}
+        if source := self.statistics.get("source"):
+            by_brand = source.content.brands.T @ source.history.trend(TREND_HALF_LIFE)
+            values["source"] = {"brand_trend": np.log1p(self.target.content.brands @ by_brand)}
+        return self._stacked("item", values)
+
+    @cached_property
+    def _steps(self) -> dict[str, dict[str, list[Product]]]:
+        """From a user's profile in either domain to the target's items. A user's neighbours are
+        those who share items with them: for the source, their doppelgangers in the target."""
+        target, content = self.target, self.target.content
+        titles, words, brands = map(product_with, (content.vectors, content.words, content.brands))
+        votes, recent_votes = product_with(target.domain.matrix.T), product_with(target.recent.T)
+        brand_votes = product_with((target.recent @ content.brands).T)
+        steps = {}
+        for role, found in self.statistics.items():
+            neighbours = product_with(unit_rows(found.domain.matrix @ found.rarity))
+            recent_neighbours = product_with(found.recent)
+            steps[role] = {
+                "title_profile": [titles],
+                "recent_title_profile": [titles],
+                "words": [words],
+                "brand": [brands],
+                "neighbour_votes": [neighbours, votes],
+                "recent_neighbour_votes": [recent_neighbours, recent_votes],
+                "neighbour_brand_votes": [recent_neighbours, brand_votes, brands],
+            }
+        for name in CATEGORY_CRITERIA:
+            steps["target"][name] = [product_with(target.levels.item_slots(name))]
+        return steps
+
+    def __call__(self, query: Query) -> Features:
+        profiles, user = {}, {}
+        for role, found in self.statistics.items():
+            history = self._clock.history_in(query, found.domain)
+            levels = found.levels.by_category(history.interactions)
+            profiles[role] = found.profiles(history)
+            user[role] = found.user_features(history, levels)
+            if found is self.target:
+                for name in CATEGORY_CRITERIA:
+                    profiles[role][name] = found.levels.user_slots(levels, name, len(query))
+        pair = [
+            PairFeature(profiles[f.domain][f.name], self._steps[f.domain][f.name])
+            for f in self.table["pair"]
+        ]
+        return Features(pair, self._stacked("user", user), self._item)
+
+    def _stacked(self, kind: str, values: Mapping[str, Mapping[str, np.ndarray]]) -> Tensor:
+        found = [values[feature.domain][feature.name] for feature in self.table[kind]]
+        return torch.from_numpy(np.stack(found, dtype="f4"))

@@ -1,0 +1,120 @@
+"""MultiTAPPlus as a `Recommender`."""
+
+from collections.abc import Iterable
+from functools import partial
+from typing import Self
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from dataset_prep.errors import InputError
+from dataset_prep.personas.database import CATEGORY_CRITERIA
+from dataset_prep.store.files import fingerprint
+from recbole_multitap.config.settings import TrainingSettings
+from recbole_multitap.data.dataset import Dataset
+from recbole_multitap.data.history import Clock
+from recbole_multitap.data.query import Query
+from recbole_multitap.host.state import restore, snapshot
+from recbole_multitap.models.base import Recommender, State
+from recbole_multitap.models.multitap_plus import windows
+from recbole_multitap.models.multitap_plus.config import PlusConfig
+from recbole_multitap.models.multitap_plus.content import Content
+from recbole_multitap.models.multitap_plus.examples import join, sample_examples
+from recbole_multitap.models.multitap_plus.feature_table import feature_table
+from recbole_multitap.models.multitap_plus.features import FeatureExtractor
+from recbole_multitap.models.multitap_plus.network import Network
+from recbole_multitap.models.multitap_plus.training import train_network
+from recbole_multitap.runtime.seeding import seeded
+from recbole_multitap.training.trainer import Trainer
+
+_KINDS = ("weight", "pair", "user", "item")
+
+
+class MultiTAPPlus(Recommender):
+    """It has no weight for any user or item, so it scores anyone from their histories."""
+
+    Config = PlusConfig
+
+    def __init__(self, settings: TrainingSettings) -> None:
+        super().__init__(settings)
+        with seeded(settings.seed, "build"):
+            self.network = Network(feature_table("source" in self.config.roles), self.config.without)
+
+    def update(self, data: Dataset) -> Self:
+        roles = self.config.roles
+        return self._serve(data, {r: Content.of(getattr(data, r), data.target) for r in roles})
+
+    def _serve(self, data: Dataset, content: dict[str, Content]) -> Self:
+        self.data, self._content = data, content
+        self._extractor = FeatureExtractor(data, content, Clock.of(data.target))
+        return self
+
+    def fit(self, data: Dataset, trainer: Trainer) -> Self:
+        with trainer.timing("examples"):
+            self.update(data)
+        split = trainer.validation
+        validation = split.target.part("valid")
+        validation = validation[split.evaluated[validation["user"]]]
+        kind = self.config.windows or windows.window_kind(data.target, validation)
+        domains = [getattr(data, role) for role in self.config.roles]
+        inputs = [self.version, self.settings.seed, kind, split.validation_key(data.target.name)]
+        inputs += [fingerprint(d.content_key, d.titles.key) for d in domains]
+        sampled = trainer.reuse("examples", inputs, partial(self._examples, kind, validation))
+        training, validating = (
+            {name: sampled[f"{part}/{name}"] for name in _KINDS if f"{part}/{name}" in sampled}
+            for part in ("train", "valid")
+        )
+        if not training:
+            raise InputError(
+                f"The training interactions of {data.target.name} cannot be divided into earlier "
+                "ones and later ones with the same items, which MultiTAPPlus learns from. Give it "
+                "more, set windows to per_user, or choose --model=TextKNN."
+            )
+        self.network.to(trainer.device)
+        examples = (training, validating)
+        penalty = train_network(self.network, examples, self.config, trainer, data.target, inputs)
+        self.chosen = {"windows": kind, "penalty": penalty}
+        self.settings = self.settings.with_options(self.chosen)
+        return self
+
+    def _examples(self, kind: str, validation: pd.DataFrame) -> dict[str, Tensor]:
+        def sample(part: str, found: Iterable[windows.Window]) -> dict[str, Tensor]:
+            examples = join(sample_examples(window, self._content, random) for window in found)
+            order = random.permutation(examples["weight"].shape[-1] if examples else 0)
+            return {f"{part}/{name}": tensor[..., order] for name, tensor in examples.items()}
+
+        with seeded(self.settings.seed, "examples") as random:
+            training = sample("train", windows.training_windows(self.data, kind, random))
+            return training | sample("valid", [windows.present_window(self.data, validation)])
+
+    def covers(self, query: Query) -> np.ndarray:
+        return np.any([query.has_history(getattr(self.data, r)) for r in self.config.roles], 0)
+
+    def score_all(self, query: Query) -> Tensor:
+        return self._extractor(query).scores(self.network, np.arange(len(query)))
+
+    def state(self) -> State:
+        content = {f"{role}_content": found.tensors() for role, found in self._content.items()}
+        return content | {"weights": snapshot(self.network)}
+
+    def load(self, data: Dataset, state: State) -> Self:
+        restore(self.network, state["weights"])
+        roles = self.config.roles
+        return self._serve(data, {r: Content.from_tensors(state[f"{r}_content"]) for r in roles})
+
+    @torch.no_grad()
+    def profiles(self, query: Query) -> dict[str, pd.DataFrame]:
+        numbers, profiles = self.data.numbers(query.user_ids), {}
+        for found in self._extractor.statistics.values():
+            domain = found.domain
+            profiles[domain.name] = found.levels.texts(
+                query.history[domain.name], domain.active[numbers]
+            )
+        own = profiles[self.data.target.name]
+        users = self._extractor(query).user[:, None, own.index.to_numpy(copy=True)]
+        users = self.network.standardisers["user"](users.to(self.network.output.weight.device))
+        weights = self.network.attention(users)[:, 0].T.tolist()
+        own["attention"] = [dict(zip(CATEGORY_CRITERIA, row, strict=True)) for row in weights]
+        return {name: table.set_axis(query.user_ids[table.index]) for name, table in profiles.items()}

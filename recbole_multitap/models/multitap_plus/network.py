@@ -1,0 +1,150 @@
+"""From features to scores, as plain torch modules.
+
+Features come first in every shape: `pair` [features, items, users], `user` [features, 1, users] and
+`item` [features, items, users or 1].
+"""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from recbole_multitap.models.multitap_plus.feature_table import Feature
+
+HIDDEN = 32
+
+Inputs = Mapping[str, Tensor]
+
+
+def _apply(layer: Any, values: Tensor) -> Tensor:
+    """`layer` along the first axis."""
+    flat = values.flatten(1)
+    product = (
+        layer.weight @ flat
+        if layer.bias is None
+        else torch.addmm(layer.bias[:, None], layer.weight, flat)
+    )
+    return product.unflatten(1, values.shape[1:])
+
+
+class Standardiser(nn.Module):
+    """Gives each feature mean 0 and variance 1. One that is switched off, or constant, becomes 0."""
+
+    is_on: Tensor
+    shift: Tensor
+    scale: Tensor
+
+    def __init__(self, features: Sequence[Feature], without: Collection[str]) -> None:
+        super().__init__()
+        is_on = [set(feature.parts).isdisjoint(without) for feature in features]
+        self.register_buffer("is_on", torch.tensor(is_on)[:, None, None], persistent=False)
+        self.register_buffer("shift", torch.zeros(len(features), 1, 1))
+        self.register_buffer("scale", torch.zeros(len(features), 1, 1))
+        self._compressions = [feature.compression for feature in features]
+
+    def _compress(self, values: Tensor) -> Tensor:
+        values = values.clone()
+        for place, compression in enumerate(self._compressions):
+            if compression == "log":
+                values[place].mul_(10).add_(1).log_()
+            elif compression == "sqrt":
+                values[place].sqrt_()
+        return values
+
+    def fit(self, values: Tensor) -> None:
+        spread, mean = torch.std_mean(self._compress(values), (1, 2), correction=0, keepdim=True)
+        spread, mean = spread.to(self.is_on.device), mean.to(self.is_on.device)
+        self.scale = (self.is_on & (spread > 1e-6)) / (spread + 0.01)
+        self.shift = -mean * self.scale
+
+    def forward(self, values: Tensor, weights: Tensor | float = 1.0) -> Tensor:
+        """The standardised `values`, times `weights`."""
+        return torch.addcmul(self.shift * weights, self._compress(values), self.scale * weights)
+
+
+class Network(nn.Module):
+    """One hidden layer over all features, beside a linear path.
+
+    The source's weights start at zero, and only target interactions move them. In the hidden layer they
+    meet the target's features, which so decide, for each user and item, what the source adds.
+    The user's own features set the attention over the matches by criterion.
+    """
+
+    def __init__(self, features: Mapping[str, Sequence[Feature]], without: Collection[str]) -> None:
+        super().__init__()
+        self.standardisers = nn.ModuleDict(
+            {kind: Standardiser(found, without) for kind, found in features.items()}
+        )
+        self.layers = nn.ModuleDict(
+            {kind: _first_layer(found, bias=kind == "user") for kind, found in features.items()}
+        )
+        self.output = _zeros(HIDDEN, 1, bias=False)
+        nn.init.uniform_(self.output.weight, -(HIDDEN**-0.5), HIDDEN**-0.5)
+        criteria = [n for n, feature in enumerate(features["pair"]) if "personas" in feature.parts]
+        self._criteria = slice(criteria[0], criteria[-1] + 1)
+        self.query = _zeros(len(features["user"]), len(criteria), bias=True)
+        self._pair_features = len(features["pair"])
+        self._is_linear = "network" in without
+
+    def attention(self, user: Tensor) -> Tensor:
+        """[criteria, 1, users], from standardised `user` features. A criterion of which the data
+        says nothing is masked."""
+        is_masked = self.standardisers["pair"].get_buffer("scale")[self._criteria] == 0
+        logits = _apply(self.query, user).masked_fill(is_masked, torch.finfo(user.dtype).min)
+        return logits.softmax(0) * ~is_masked
+
+    def of_users(self, user: Tensor) -> tuple[Tensor, Tensor]:
+        """The weight of each `pair` feature, and the users' part of the first layer."""
+        user = self.standardisers["user"](user)
+        attention = self.attention(user)
+        weights = attention.new_ones(self._pair_features, *attention.shape[1:])
+        weights[self._criteria] = len(attention) * attention
+        return weights, _apply(self.layers["user"], user)
+
+    def of_items(self, item: Tensor) -> Tensor:
+        """The items' part of the first layer."""
+        return _apply(self.layers["item"], self.standardisers["item"](item))
+
+    def of_pairs(self, pair: Tensor, users: tuple[Tensor, Tensor], items: Tensor) -> Tensor:
+        """Scores [items, users]. A ranking computes the other two parts only once."""
+        weights, of_users = users
+        first = _apply(self.layers["pair"], self.standardisers["pair"](pair, weights))
+        linear, hidden = first.add_(of_users).add_(items).split([1, HIDDEN])
+        return (linear if self._is_linear else linear + _apply(self.output, hidden.relu()))[0]
+
+    def forward(self, inputs: Inputs) -> Tensor:
+        users, items = self.of_users(inputs["user"]), self.of_items(inputs["item"])
+        return self.of_pairs(inputs["pair"], users, items)
+
+
+def _zeros(inputs: int, outputs: int, bias: bool) -> nn.Linear:
+    """It draws nothing, so the target's first weights are the same with and without a source."""
+    # Not `skip_init`, whose imports take longer than serving a user.
+    with torch.random.fork_rng([]):
+        layer = nn.Linear(inputs, outputs, bias=bias)
+    for weights in layer.parameters():
+        nn.init.zeros_(weights)
+    return layer
+
+
+def _first_layer(features: Sequence[Feature], bias: bool) -> nn.Linear:
+    layer = _zeros(len(features), 1 + HIDDEN, bias)
+    own = sum(feature.domain == "target" for feature in features)
+    with torch.no_grad():
+        layer.weight[:, :own] = 0.15 * (2 * torch.rand(1 + HIDDEN, own) - 1)
+    return layer
+
+
+def softmax_loss(scores: Tensor, weight: Tensor, positives: int) -> Tensor:
+    """Each positive against the estimated sum over all negatives. `scores` and `weight` are
+    [candidates, users], the first `positives` candidates being the labels, where weight is 1.
+
+    The metrics count users, not interactions, so a user with n labels weighs √n, not n.
+    """
+    log_weight = weight[positives:].log().clamp(min=-1e4)
+    rivals = (scores[positives:] + log_weight).logsumexp(0)
+    is_label = weight[:positives]
+    share = is_label / is_label.sum(0).sqrt()
+    return (functional.softplus(rivals - scores[:positives]) * share).sum() / share.sum()

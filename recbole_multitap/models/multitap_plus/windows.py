@@ -1,0 +1,84 @@
+"""Rolling cutoffs inside the training period, so that training looks like the test: features from
+before a cutoff, and as labels a user's items after it, among those that were on offer at it."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from dataset_prep.split.availability import is_available
+from recbole_multitap.data.dataset import Dataset, Domain
+from recbole_multitap.data.history import Clock
+from recbole_multitap.data.query import Query
+
+# Each window's labels, as shares of the training interactions in time order.
+WINDOWS = ((0.9, 1.0), (0.8, 1.0), (0.7, 0.9), (0.55, 0.75))
+
+
+@dataclass(frozen=True)
+class Window:
+    """One cutoff.
+
+    Attributes:
+        data: What is known at it.
+        clock: Set to it.
+        labels: The target's interactions after it.
+        available: [n_items], true for the items on offer at it.
+    """
+
+    data: Dataset
+    clock: Clock
+    labels: pd.DataFrame
+    available: np.ndarray
+
+    def query(self, users: np.ndarray) -> Query:
+        """The numbers `users`, with their histories at the cutoff."""
+        places = pd.Index(users)
+
+        def history(domain: Domain) -> pd.DataFrame:
+            found = domain.interactions.assign(user=places.get_indexer(domain.interactions["user"]))
+            return found[found["user"] >= 0]
+
+        domains = (self.data.target, *self.data.sources.values())
+        return Query(self.data.target.users[users], {d.name: history(d) for d in domains})
+
+
+def window_kind(target: Domain, validation: pd.DataFrame) -> str:
+    """`time` where one moment divides the `target`'s interactions from those of `validation`."""
+    is_global = target.interactions.timestamp.max() <= validation.timestamp.min()
+    return "time" if is_global else "per_user"
+
+
+def training_windows(data: Dataset, kind: str, random: np.random.Generator) -> Iterator[Window]:
+    """Those of `WINDOWS` that divide `data`, by `time` or `per_user` as `kind` says."""
+    found, clock = data.target.interactions, Clock.of(data.target)
+    if kind == "time":
+        place = found.timestamp.rank(method="min", pct=True)
+    else:
+        # The shuffle orders interactions that share a time, or have none.
+        times = found.timestamp.fillna(0).sample(frac=1, random_state=random)
+        place = times.groupby(found["user"]).rank(method="first", pct=True).reindex(found.index)
+    for start, end in WINDOWS:
+        known, labels = found[place <= start], found[(place > start) & (place <= end)]
+        if known.empty or labels.empty:
+            continue
+        now = labels.timestamp.min() if kind == "time" else math.nan
+        target = replace(data.target, interactions=known)
+        sources = {
+            name: replace(d, interactions=d.interactions[~(d.interactions.timestamp >= now)])
+            for name, d in data.sources.items()
+        }
+        yield Window(
+            Dataset(target, sources),
+            replace(clock, now=now) if kind == "time" else clock,
+            labels,
+            is_available(target.items, target.popularity > 0, now),
+        )
+
+
+def present_window(data: Dataset, validation: pd.DataFrame) -> Window:
+    """The end of training in `data`, with the `validation` interactions as labels."""
+    labels = validation[validation["item"] < data.target.n_items]
+    return Window(data, Clock.of(data.target), labels, data.target.items.available.to_numpy(bool))

@@ -1,0 +1,86 @@
+"""Models that score by the inner product of a user's vector and an item's."""
+
+from abc import abstractmethod
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from recbole_multitap.data.dataset import Dataset
+from recbole_multitap.data.query import Query
+from recbole_multitap.evaluation.ranking import inner_products
+from recbole_multitap.models.base import Recommender, State
+from recbole_multitap.models.layers.fold_in import FoldIn
+
+
+class VectorModel(Recommender):
+    """`item_vectors` is [the target's items, d]."""
+
+    item_vectors: Tensor
+
+    @abstractmethod
+    def user_vectors(self, query: Query) -> Tensor:
+        """[users, d]."""
+
+    def vectors(self, query: Query) -> tuple[Tensor, Tensor]:
+        return self.user_vectors(query), self.item_vectors
+
+    def score_all(self, query: Query) -> Tensor:
+        return inner_products(*self.vectors(query))
+
+
+class IdVectorModel(VectorModel):
+    """Has a trained vector for each user of the target. Anyone else's is folded in from their
+    history: in the target if they have one there, since that is the nearer evidence."""
+
+    def keep_vectors(
+        self, data: Dataset, users: Tensor, items: Tensor, source: FoldIn | None = None
+    ) -> Self:
+        """End `fit` with these.
+
+        Args:
+            data: What the model was trained on.
+            users: A vector for each number up to the target's last active user, or further.
+            items: A vector for each of the target's items.
+            source: The source's unfitted evidence, if the model can serve users by that alone.
+        """
+        self.data = data
+        self._user_vectors, self.item_vectors = (v.detach().cpu() for v in (users, items))
+        evidence = {"target": FoldIn(data.target, self.item_vectors), "source": source}
+        self._fold_ins = {
+            role: found.fitted(self._user_vectors, data.target.active)
+            for role, found in evidence.items()
+            if found is not None
+        }
+        return self
+
+    def covers(self, query: Query) -> np.ndarray:
+        is_trained = self.data.target.active[self.data.numbers(query.user_ids)]
+        return np.any([is_trained, *(found.covers(query) for found in self._fold_ins.values())], 0)
+
+    def user_vectors(self, query: Query) -> Tensor:
+        numbers = self.data.numbers(query.user_ids)
+        has_vector = self.data.target.active[numbers]
+        vectors = self._user_vectors[torch.from_numpy(numbers * has_vector)]
+        for fold_in in self._fold_ins.values():
+            if not has_vector.all() and (folded := ~has_vector & fold_in.covers(query)).any():
+                vectors[folded] = fold_in(query, numbers)[folded]
+                has_vector |= folded
+        return vectors
+
+    def state(self) -> State:
+        state = {f"{role}_fold_in": found.tensors() for role, found in self._fold_ins.items()}
+        # The target's are the model's own item vectors.
+        del state["target_fold_in"]["items"]
+        return state | {"vectors": {"users": self._user_vectors, "items": self.item_vectors}}
+
+    def load(self, data: Dataset, state: State) -> Self:
+        self.data, vectors = data, state["vectors"]
+        self._user_vectors, self.item_vectors = vectors["users"], vectors["items"]
+        self._fold_ins = {
+            role: FoldIn(domain, **{"items": self.item_vectors, **state[f"{role}_fold_in"]})
+            for role, domain in (("target", data.target), ("source", data.source))
+            if f"{role}_fold_in" in state
+        }
+        return self

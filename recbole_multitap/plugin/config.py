@@ -1,0 +1,74 @@
+"""The config that RecBole-CDR's entry points build once `register` has run."""
+
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from recbole_cdr.config.configurator import CDRConfig
+
+from dataset_prep.errors import InputError
+from recbole_multitap.config import gather, validate
+from recbole_multitap.runs.experiment import choose_device
+from recbole_multitap.host.finding import CDR_MODELS
+from recbole_multitap.models.recbole.definition import Phase
+from recbole_multitap.models.recbole.cross_domain import contract_values
+from recbole_multitap.host.cdr.translate import translate
+from recbole_multitap.host.config import recbole_config
+from recbole_multitap.own_models import traits
+from recbole_multitap.models.recbole.adapter import find_recipe
+from recbole_multitap.config.settings import Settings
+
+_OWN_PHASES = ("SOURCE", "TARGET")
+
+
+class CheckedConfig(CDRConfig):
+    """Our `settings`, readable as RecBole's config. `ignored` names the keys with no effect."""
+
+    def __init__(
+        self,
+        model: str | type | None = None,
+        config_file_list: Sequence[str | Path] | None = None,
+        config_dict: Mapping[str, Any] | None = None,
+    ) -> None:
+        named = {"model": getattr(model, "__name__", model)} if model else {}
+        given = gather(config_file_list or (), {**(config_dict or {}), **named})
+        is_ours = traits(given["model"]).phases
+        if not (is_ours or given["model"] in CDR_MODELS):
+            raise InputError(
+                f"RecBole-CDR's entry point cannot look up {given['model']}. Give it to "
+                "`multitap run` or recbole_multitap.run()."
+            )
+        translation = translate(given, two_phases=is_ours)
+        self.settings = settings = validate(translation.values)
+        if settings.refit:
+            raise InputError("refit leaves no rows to test on here. Use `multitap run` for it.")
+        self.ignored = translation.ignored + _unread_arguments(settings)
+        self.said: set[str] = set()
+        self.recipe: Any = find_recipe(settings.model)
+
+        values = {key: value for key, value in settings.training.items() if value is not None}
+        if is_ours:
+            values |= contract_values(
+                [Phase(kind, kind, settings.phase_epochs(kind), True) for kind in _OWN_PHASES]
+            )
+        values |= self.recipe.values(settings) | translation.host
+        values |= settings.model_dump(include={"show_progress", "use_gpu"})
+        config = recbole_config(self.recipe.model_class, values, choose_device(settings))
+        self.__dict__.update(vars(config), model=settings.model)
+        self.dataset = "-".join(domain.dataset for domain in settings.domains)
+        self.final_config_dict.update(model=settings.model, dataset=self.dataset)
+
+    def __setitem__(self, key: str, value: Any) -> None:
+        raise InputError(f"Training would not see '{key}' if it were set now. Use config_dict.")
+
+    def __str__(self) -> str:
+        """RecBole's would list defaults of its own that play no part."""
+        return ", ".join(f"{key}={value}" for key, value in self.settings.training.items())
+
+
+def _unread_arguments(settings: Settings) -> list[str]:
+    """RecBole would let these override the config, so a user may count on them."""
+    keys = (argument[2:].partition("=")[0] for argument in sys.argv if argument.startswith("--"))
+    known = {*Settings.model_fields, *settings.options} - {"model"}
+    return [f"--{key} on the command line" for key in keys if key.partition(".")[0] in known]

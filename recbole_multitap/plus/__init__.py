@@ -1,1 +1,0 @@
-"""MultiTAPPlus: signals from text, time and personas, weighed by a small network."""
