@@ -9,12 +9,23 @@ from duckdb import DuckDBPyConnection, DuckDBPyRelation
 
 from dataset_prep.config.domain import INTERACTION_COLUMNS, ITEM_COLUMNS
 
+ROLES = ("source", "target")
+
 
 @dataclass(frozen=True)
 class RawDomain:
-    """`rows` has INTERACTION_COLUMNS, and `part` (an index into PARTS) where the data came split.
-    Times are seconds since 1970, UTC. `items` has ITEM_COLUMNS and may repeat an id. `dropped`
-    counts the rows that were left out, by reason. `on_disk` marks rows that may not fit in memory.
+    """One domain, read but not yet split.
+
+    Attributes:
+        name: The domain's `dataset`.
+        rows: INTERACTION_COLUMNS, and `part` (an index into PARTS) where the data came split.
+            Times are seconds since 1970, UTC.
+        items: ITEM_COLUMNS, in which an id may repeat. Where the log is its own item table, each
+            row has its `user_id` and `timestamp` too.
+        dropped: How many rows were left out, by reason.
+        on_disk: Whether the rows may not fit in memory.
+        notices: What the user should know of how the files were read.
+        numeric_time: The place and text of a time, where times are numbers of no stated unit.
     """
 
     name: str
@@ -22,6 +33,8 @@ class RawDomain:
     items: DuckDBPyRelation
     dropped: dict[str, int] = field(default_factory=dict)
     on_disk: bool = False
+    notices: tuple[str, ...] = ()
+    numeric_time: str | None = None
 
     @classmethod
     def from_frames(
@@ -34,10 +47,11 @@ class RawDomain:
     ) -> Self:
         """Columns that a source lacks are filled with nulls."""
         row_columns = INTERACTION_COLUMNS | ({"part": "int8"} if "part" in rows else {})
+        event = {"user_id": "string", "timestamp": "float"} if "user_id" in items else {}
         return cls(
             name,
             as_relation(database, rows, row_columns),
-            as_relation(database, items, ITEM_COLUMNS),
+            as_relation(database, items, ITEM_COLUMNS | event),
             dropped,
         )
 

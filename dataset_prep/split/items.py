@@ -19,21 +19,49 @@ def fetch_items(database: DuckDBPyConnection, role: str, ids: str, counted: str)
         ids: A query for the ids of the items to fetch.
         counted: A condition for the events that the rating and the count come from.
     """
-    query = f"""
+    rated = f"""
         WITH ids AS (SELECT DISTINCT item_id FROM ({ids})),
-        described AS (
-            FROM {role}_items SEMI JOIN ids USING (item_id)
-            QUALIFY lag(true) OVER (PARTITION BY item_id ORDER BY {", ".join(ITEM_COLUMNS)}) IS NULL
-        ),
         rated AS (
             -- Rounding lets equal means tie, whatever order they were summed in.
             SELECT item_id, round(favg(rating), 9) AS train_rating, count(*) AS train_count
             FROM {role}_events SEMI JOIN ids USING (item_id) WHERE {counted} GROUP BY item_id
         )
-        FROM ids LEFT JOIN described USING (item_id) LEFT JOIN rated USING (item_id)
-        ORDER BY item_id
+        FROM ids LEFT JOIN rated USING (item_id) ORDER BY item_id
     """
-    return fetch(database, query, ITEM_COLUMNS | {"train_rating": "float", "train_count": "float"})
+    types = {"item_id": "string", "train_rating": "float", "train_count": "float"}
+    items = fetch(database, rated, types)
+    items = items.merge(_descriptions(database, role, ids, counted), how="left", on="item_id")
+    return items[[*ITEM_COLUMNS, "train_rating", "train_count"]]
+
+
+def _descriptions(database: DuckDBPyConnection, role: str, ids: str, counted: str) -> pd.DataFrame:
+    """One row an item. Where its rows conflict, each column has its commonest value."""
+    listed = f"(FROM {role}_items SEMI JOIN ({ids}) USING (item_id))"
+    if "user_id" in database.table(f"{role}_items").columns:
+        # The log is its own item table, so a held-out event must not set a trained item's price.
+        listed = f"""(
+            WITH events AS (FROM {role}_events WHERE {counted})
+            FROM {listed} AS item SEMI JOIN events ON item.item_id = events.item_id
+                AND item.user_id = events.user_id
+                AND item.timestamp IS NOT DISTINCT FROM events.timestamp
+            UNION ALL FROM {listed} ANTI JOIN events USING (item_id)
+        )"""
+    query = f"SELECT {', '.join(ITEM_COLUMNS)}, count(*) AS votes FROM {listed} GROUP BY ALL"
+    rows = fetch(database, query, ITEM_COLUMNS)
+    items = rows.drop_duplicates("item_id").drop(columns="votes").set_index("item_id")
+    conflicting = rows[rows.item_id.duplicated(keep=False)]
+    for name in items.columns:
+        commonest = _commonest(conflicting, name)
+        items.loc[commonest.index, name] = commonest
+    return items.reset_index()
+
+
+def _commonest(rows: pd.DataFrame, name: str) -> pd.Series:
+    """By item. A tie goes to the first in sorted order, but never to a filler such as `?` or 0."""
+    votes = rows.groupby(["item_id", name], as_index=False).votes.sum()
+    votes["is_filler"] = votes[name].astype("string").str.fullmatch(r"[ ?.*_0-]*")
+    votes = votes.sort_values(["votes", "is_filler", name], ascending=[False, True, True])
+    return votes.drop_duplicates("item_id").set_index("item_id")[name]
 
 
 def available_at(items: pd.DataFrame, moment: float, *, is_end: bool) -> pd.DataFrame:
@@ -63,7 +91,9 @@ def end_of_data(database: DuckDBPyConnection) -> float:
             (SELECT max(timestamp) FROM (
                 SELECT timestamp FROM source_events UNION ALL SELECT timestamp FROM target_events
             )),
-            (SELECT max(available_from) FROM (FROM source_items UNION ALL FROM target_items)),
+            (SELECT max(available_from) FROM (
+                FROM source_items UNION ALL BY NAME FROM target_items
+            )),
             'infinity'::DOUBLE
         )""",
     )
@@ -71,14 +101,17 @@ def end_of_data(database: DuckDBPyConnection) -> float:
 
 
 def has_joint_item_table(database: DuckDBPyConnection) -> bool:
-    """Whether one table lists both domains' items, with nothing to tell whose an unsold one is."""
+    """Whether one table lists both domains' items, with nothing to tell whose an unsold one is.
+
+    Two shops that sell mostly the same items have one catalogue, which is no such table.
+    """
     (is_joint,) = first_row(
         database,
-        """SELECT NOT EXISTS (FROM source_items EXCEPT FROM target_items)
-            AND NOT EXISTS (FROM target_items EXCEPT FROM source_items)
-            AND NOT EXISTS (
-                SELECT item_id FROM source_events WHERE early
-                INTERSECT SELECT item_id FROM target_events WHERE early
-            )""",
+        """WITH source AS (SELECT DISTINCT item_id FROM source_events WHERE early),
+            target AS (SELECT DISTINCT item_id FROM target_events WHERE early)
+        SELECT NOT EXISTS (FROM source_items ANTI JOIN target_items USING (item_id))
+            AND NOT EXISTS (FROM target_items ANTI JOIN source_items USING (item_id))
+            AND 2 * (SELECT count(*) FROM source JOIN target USING (item_id))
+                < least((SELECT count(*) FROM source), (SELECT count(*) FROM target))""",
     )
     return is_joint

@@ -14,15 +14,17 @@ from dataset_prep.config.domain import INTERACTION_COLUMNS
 from dataset_prep.config.split import SplitSettings
 from dataset_prep.errors import InputError
 from dataset_prep.sources.engine import fetch, first_row
-from dataset_prep.sources.raw import RawDomain
+from dataset_prep.sources.raw import ROLES, RawDomain
+from dataset_prep.split import accounts
 from dataset_prep.split import items as item_rules
 from dataset_prep.store.folder import PARTS
 
-ROLES = ("source", "target")
 MOST_KEPT_ROWS = 5_000_000
 # Less from a domain that lies on disk, so that its preparation stays within 4 GB.
 MOST_ROWS_FROM_DISK = 2_000_000
 MOST_OTHER_USERS = 10_000
+# The `part` of an event below `split.min_rating`, in the training period and after it.
+LOW_RATED_EARLY, LOW_RATED_LATE = "low_rated_early", "low_rated_late"
 
 
 @dataclass(frozen=True)
@@ -33,11 +35,13 @@ class SplitDomain:
         interactions: Those that models learn from, and the evaluated overlapping users' held-out
             ones. Each has its `part`.
         other_interactions: All others that are kept. Those marked `hidden` reach no feature.
+            The low-rated ones serve only to keep their items out of their users' lists.
         items: With `available` for those on offer when training ends, and `candidate` for those
             that are ranked. The two differ only under the paper's protocol.
         counts: The evaluated overlapping users, with their items and interactions.
-        span: The dates of those interactions, in words.
+        span: The dates of the whole domain, in words.
         dropped: How many rows of the input were left out, by reason.
+        notices: What the user should know of how the input was read.
     """
 
     interactions: pd.DataFrame
@@ -46,6 +50,7 @@ class SplitDomain:
     counts: dict[str, int]
     span: str
     dropped: dict[str, int]
+    notices: Sequence[str]
 
 
 def split_pair(
@@ -65,12 +70,14 @@ def split_pair(
     """
     for role, raw in zip(ROLES, pair, strict=True):
         _create_events(database, role, raw, settings)
+        if (cutoff := _cutoff(raw, settings)) is not None:
+            accounts.check_times_meet_cutoff(database, role, raw, cutoff)
     if settings.min_rating is not None and not any(
         raw.rows.filter("rating IS NOT NULL").limit(1).fetchall() for raw in pair
     ):
         raise InputError("Neither domain has ratings. Add them, or remove split.min_rating.")
     if not _create_users(database, settings, train_on_all):
-        raise InputError(_why_no_users(database, pair, settings))
+        raise InputError(accounts.why_no_users(database, pair, settings))
     return [
         _keep(database, role, raw, settings, train_on_all)
         for role, raw in zip(ROLES, pair, strict=True)
@@ -78,16 +85,16 @@ def split_pair(
 
 
 def count_parts(rows: pd.DataFrame) -> dict[str, int]:
+    """The users and items of some interactions, and how many are in each part."""
     parts = {part: int((rows.part == part).sum()) for part in PARTS}
     return {"users": rows.user_id.nunique(), "items": rows.item_id.nunique(), **parts}
 
 
-def time_span(rows: pd.DataFrame) -> str:
-    times = rows.timestamp.dropna()
-    if times.empty:
-        return "without times"
-    first, last = (np.datetime64(int(t), "s").astype("M8[D]") for t in times.agg(["min", "max"]))
-    return f"from {first} to {last}"
+def _cutoff(raw: RawDomain, settings: SplitSettings) -> float | None:
+    """The global time that divides a domain, if one does."""
+    if settings.method != "cutoff" or settings.cutoff is None or "part" in raw.rows.columns:
+        return None
+    return settings.cutoff.timestamp()
 
 
 def _seeded_hash(settings: SplitSettings, *keys: str) -> str:
@@ -112,9 +119,8 @@ def _create_events(
     is_presplit = "part" in raw.rows.columns
     if is_presplit:
         early = "part = 0"
-    elif settings.method == "cutoff":
-        assert settings.cutoff is not None
-        early = f"timestamp < {settings.cutoff.timestamp()}"
+    elif (cutoff := _cutoff(raw, settings)) is not None:
+        early = f"timestamp < {cutoff}"
     else:
         total = "count(*) FILTER (liked) OVER (PARTITION BY user_id)"
         # At least two rows are held out, or short histories would never reach validation.
@@ -173,7 +179,8 @@ def _keep(
 ) -> SplitDomain:
     # Amazon's files can hold more users than fit in memory.
     caps_others = raw.on_disk and (settings.protocol == "paper" or bool(settings.sample_users))
-    rows = _kept_interactions(database, role, raw, settings, caps_others)
+    is_kept = _kept_users(role, settings, caps_others)
+    rows = _kept_interactions(database, role, raw, settings, is_kept)
     rows["part"] = "train" if train_on_all else _parts(rows)
     is_hidden = rows.hidden.fillna(False).astype(bool)
     is_evaluated = rows.hidden.notna() & ~is_hidden
@@ -184,45 +191,61 @@ def _keep(
         is_main = is_evaluated | ((rows.part == "train") & ~is_hidden)
     has_everyone = not raw.on_disk or (settings.other_users and not caps_others)
     items = _kept_items(database, role, raw, settings, train_on_all, has_everyone, rows[is_main])
+    others = rows.assign(hidden=is_hidden)[~is_main]
+    if settings.min_rating is not None:
+        others = pd.concat([others, _low_rated(database, role, is_kept, train_on_all)])
     return SplitDomain(
         rows[is_main],
-        rows.assign(hidden=is_hidden)[~is_main],
+        others,
         items[items.candidate | items.item_id.isin(rows.item_id.unique())],
         count_parts(rows[is_evaluated]),
-        time_span(rows[is_evaluated]),
-        raw.dropped | _count_dropped(database, role, settings),
+        accounts.time_span(database, role),
+        raw.dropped | accounts.count_dropped(database, role, settings),
+        raw.notices,
     )
 
 
+def _kept_users(role: str, settings: SplitSettings, caps_others: bool) -> str:
+    """SQL that is true of the evaluated users and of the other users, whose `hidden` is null."""
+    if not (settings.other_users and caps_others):
+        return f"(hidden IS NOT NULL OR {settings.other_users})"
+    return f"""(hidden IS NOT NULL OR user_id IN (
+        SELECT user_id FROM (
+            SELECT DISTINCT user_id FROM {role}_events ANTI JOIN users USING (user_id)
+            WHERE liked AND early
+        ) ORDER BY {_seeded_hash(settings, "user_id")} LIMIT {MOST_OTHER_USERS}
+    ))"""
+
+
 def _kept_interactions(
-    database: DuckDBPyConnection,
-    role: str,
-    raw: RawDomain,
-    settings: SplitSettings,
-    caps_others: bool,
+    database: DuckDBPyConnection, role: str, raw: RawDomain, settings: SplitSettings, is_kept: str
 ) -> pd.DataFrame:
-    """Those of the evaluated users, and of the other users, whose `hidden` is null."""
-    others = str(settings.other_users)
-    if settings.other_users and caps_others:
-        others = f"""user_id IN (
-            SELECT user_id FROM (
-                SELECT DISTINCT user_id FROM {role}_events ANTI JOIN users USING (user_id)
-                WHERE liked AND early
-            ) ORDER BY {_seeded_hash(settings, "user_id")} LIMIT {MOST_OTHER_USERS}
-        )"""
     database.execute(f"""
         CREATE OR REPLACE TABLE kept AS SELECT * FROM {role}_events LEFT JOIN users USING (user_id)
-        WHERE liked AND (hidden IS NOT NULL OR {others})
+        WHERE liked AND {is_kept}
     """)
     (count,) = first_row(database, "SELECT count(*) FROM kept")
     limit = MOST_ROWS_FROM_DISK if raw.on_disk else MOST_KEPT_ROWS
     if count > limit:
-        too = " and split.other_users=false" if settings.other_users and not raw.on_disk else ""
+        too = ", with split.other_users=false" if settings.other_users else ""
         raise InputError(
-            f"The split would keep {count:,} rows of {raw.name}, and the limit is {limit:,}. "
-            f"Set split.sample_users{too}, or raise split.min_rows_before."
+            f"The split would keep {count:,} interactions of {raw.name}, and the limit is "
+            f"{limit:,}. Set split.sample_users or raise split.min_rows_before{too}."
         )
     return fetch(database, f"FROM kept ORDER BY user_id, {_order(settings)}", INTERACTION_COLUMNS)
+
+
+def _low_rated(
+    database: DuckDBPyConnection, role: str, is_kept: str, train_on_all: bool
+) -> pd.DataFrame:
+    query = f"""
+        SELECT {", ".join(INTERACTION_COLUMNS)},
+            if(early OR {train_on_all}, '{LOW_RATED_EARLY}', '{LOW_RATED_LATE}') AS part,
+            coalesce(hidden, false) AND {role == "target"} AS hidden
+        FROM {role}_events LEFT JOIN users USING (user_id) WHERE NOT liked AND {is_kept}
+        ORDER BY user_id, timestamp, item_id
+    """
+    return fetch(database, query, INTERACTION_COLUMNS)
 
 
 def _parts(rows: pd.DataFrame) -> np.ndarray:
@@ -248,8 +271,8 @@ def _kept_items(
     if role == "target":
         counted += " AND user_id NOT IN (SELECT user_id FROM users WHERE hidden)"
     ids = "SELECT item_id FROM kept"
-    has_cutoff = settings.method == "cutoff" and "part" not in raw.rows.columns
-    if settings.protocol == "realistic" and has_everyone and (has_cutoff or train_on_all):
+    moment = item_rules.end_of_data(database) if train_on_all else _cutoff(raw, settings)
+    if settings.protocol == "realistic" and has_everyone and moment is not None:
         ids += f" UNION ALL SELECT item_id FROM {role}_events WHERE {counted}"
         is_joint = item_rules.has_joint_item_table(database)
         ids += "" if is_joint else f" UNION ALL SELECT item_id FROM {role}_items"
@@ -257,8 +280,6 @@ def _kept_items(
         if is_joint:
             # Or a held-out event would be what admits a dated item.
             items["available_from"] = np.nan
-        cutoff = None if train_on_all else settings.cutoff
-        moment = cutoff.timestamp() if cutoff else item_rules.end_of_data(database)
         items = item_rules.available_at(items, moment, is_end=train_on_all)
         return items.assign(candidate=items.available)
     items = item_rules.fetch_items(database, role, ids, counted)
@@ -266,62 +287,3 @@ def _kept_items(
     if settings.protocol == "paper":
         return items.assign(candidate=items.item_id.isin(interactions.item_id.unique()))
     return items.assign(candidate=items.available)
-
-
-def _count_dropped(
-    database: DuckDBPyConnection, role: str, settings: SplitSettings
-) -> dict[str, int]:
-    is_strict = settings.min_rows_before > 1 or settings.min_rows_after > 0
-    too_few = "with too few rows" if is_strict else "without training rows"
-    reasons = {
-        "repeats of a user's earlier event with the item": f"""
-            (SELECT count(*) FROM {role}_raw) - count(*)""",
-        "rated below split.min_rating": "count(*) FILTER (NOT liked)",
-    }
-    # Otherwise, models learn from these users too.
-    if settings.protocol == "paper" or not settings.other_users:
-        reasons |= {
-            f"users {too_few} in {'one of the' if is_strict else 'both'} domains": """
-                count(*) FILTER (liked AND passes IS NULL)""",
-            "users outside split.sample_users": """
-                count(*) FILTER (liked AND passes AND hidden IS NULL)""",
-        }
-    if settings.protocol == "paper" or role == "target":
-        reasons["hidden users"] = "count(*) FILTER (liked AND hidden)"
-    query = f"""
-        SELECT {", ".join(reasons.values())} FROM {role}_events
-        LEFT JOIN (SELECT user_id, true AS passes FROM passing) USING (user_id)
-        LEFT JOIN users USING (user_id)
-    """
-    return dict(zip(reasons, first_row(database, query), strict=True))
-
-
-def _why_no_users(
-    database: DuckDBPyConnection, pair: Sequence[RawDomain], settings: SplitSettings
-) -> str:
-    def count_overlapping(condition: str) -> int:
-        each = (f"SELECT user_id FROM {role}_events WHERE {condition}" for role in ROLES)
-        return first_row(database, f"SELECT count(*) FROM ({' INTERSECT '.join(each)})")[0]
-
-    if not count_overlapping("true"):
-        examples = " and ".join(repr(raw.rows.min("user_id").fetchall()[0][0]) for raw in pair)
-        return (
-            f"{pair[0].name} and {pair[1].name} share no user_id (they have ids such as "
-            f"{examples}). Give each person the same id in both."
-        )
-    if active := count_overlapping("early"):
-        return (
-            f"None of the {active:,} overlapping users passes the filters. Lower "
-            "split.min_rows_before, split.min_rows_after or split.min_rating."
-        )
-    if settings.method != "cutoff":
-        return "No user has training rows in both domains. Check the files named as interactions."
-    ends = "unnest([min(timestamp), max(timestamp)]) AS timestamp"
-    spans = " and ".join(
-        f"{raw.name} runs {time_span(database.sql(f'SELECT {ends} FROM {role}_events').df())}"
-        for role, raw in zip(ROLES, pair, strict=True)
-    )
-    return (
-        f"No user has rows in both domains before {settings.cutoff:%Y-%m-%d}: {spans}. "
-        "Choose a later split.cutoff, or set split.method to per_user."
-    )

@@ -72,6 +72,7 @@ def ensure_split(
 
 
 def require_parts(folder: DomainFolder, parts: Iterable[str]) -> None:
+    """Refuse a split in which any of `parts` is empty for the overlapping users of `folder`."""
     record = folder.record("split")
     empty = " or ".join(part for part in parts if not record["counts"][part])
     if not empty:
@@ -92,7 +93,8 @@ def _write(folder: DomainFolder, split: SplitDomain, key: str, **facts: object) 
     folder.begin("split")
     for part, path in folder.inter.items():
         write_atomic(path, split.interactions[split.interactions.part == part])
-    is_used = split.items.candidate | split.items.item_id.isin(split.interactions.item_id.unique())
+    training = split.interactions.item_id[split.interactions.part == "train"]
+    is_used = split.items.candidate | split.items.item_id.isin(training.unique())
     write_atomic(folder.item, split.items[is_used])
     for path, table in (
         (folder.items, split.items),
@@ -107,8 +109,9 @@ def _write(folder: DomainFolder, split: SplitDomain, key: str, **facts: object) 
         **facts,
         counts=split.counts,
         candidates=int(split.items.candidate.sum()),
-        learnt_from=int((split.interactions.part == "train").sum()),
+        learnt_from=len(training),
         span=split.span,
+        notices=list(split.notices),
         dropped={reason: count for reason, count in split.dropped.items() if count},
     )
 
@@ -121,7 +124,10 @@ def _report(folder: DomainFolder) -> None:
         "  those are the overlapping users; models learn from %s interactions and rank %s items",
         *(f"{record[name]:,}" for name in ("learnt_from", "candidates")),
     )
+    log.info("  its interactions run %s", record["span"])
     if "test_interactions" in record["inputs"][folder.name]:
         log.info("  kept the split that its files came with")
     for reason, count in record["dropped"].items():
         log.info("  left out %s rows: %s", f"{count:,}", reason)
+    for notice in record.get("notices", []):
+        log.warning(notice)

@@ -1,5 +1,6 @@
 """The protocol, by hand and against a plain reference."""
 
+import hashlib
 import random
 from collections import defaultdict
 
@@ -14,12 +15,13 @@ from dataset_prep.split.stage import split_key
 from dataset_prep.store.prepared import read_interactions, read_items, read_other_interactions
 from recbole_multitap.config import load_settings
 
+PAPER = {"split.protocol": "paper"}
 BOOKS = [("ann", "x", CUT - 5, 3), ("bob", "x", CUT - 5, 4), ("cy", "x", CUT, 5)]
 GAMES = [
     ("ann", "x", CUT - 1, 5),
     ("ann", "x", CUT + 9, 1),
     ("ann", "c", CUT, 4),
-    ("ann", "b", CUT, 4),
+    ("ann", "b", CUT + 0.25, 4),
     ("ann", "a", CUT + 1, 4),
     ("bob", "a", CUT - 1, 2),
     ("bob", "b", CUT + 1, 5),
@@ -33,11 +35,11 @@ def by_hand(tmp_path):
 
 
 def test_a_split_worked_by_hand(by_hand):
-    _, games = split(by_hand)
+    _, games = split(by_hand, PAPER)
     assert parts(games) == {
         ("ann", "x"): "train",
-        ("ann", "b"): "valid",
-        ("ann", "c"): "test",
+        ("ann", "c"): "valid",
+        ("ann", "b"): "test",
         ("ann", "a"): "test",
         ("bob", "a"): "train",
         ("bob", "b"): "test",
@@ -54,7 +56,7 @@ def test_a_split_worked_by_hand(by_hand):
 
 @pytest.mark.parametrize("other_users", [True, False])
 def test_item_statistics_count_every_early_row_of_their_own_domain(by_hand, other_users):
-    books, games = split(by_hand, {"split.other_users": other_users})
+    books, games = split(by_hand, PAPER, {"split.other_users": other_users})
     statistics = ["train_rating", "train_count"]
     assert list(read_items(games).loc["x", statistics]) == [3.5, 2]
     assert list(read_items(games).loc["a", statistics]) == [2, 1]
@@ -70,11 +72,16 @@ def test_low_ratings_leave_the_rows_but_still_rate_the_item(by_hand):
     assert read_items(games).train_rating["x"] == 3.5
 
 
+def in_order(row):
+    user, item, time, rating = row
+    return time, hashlib.md5(f"0\x1f{user}\x1f{item}".encode()).hexdigest(), rating
+
+
 def reference(domains, method, min_rating, before, after):
     assigned, passing = [], []
     for rows in domains:
         seen, histories = set(), defaultdict(list)
-        for user, item, time, rating in sorted(rows, key=lambda row: (row[2], row[1], row[3])):
+        for user, item, time, rating in sorted(rows, key=in_order):
             if (user, item) not in seen and rating >= min_rating:
                 histories[user].append((item, time))
             seen.add((user, item))
@@ -110,7 +117,7 @@ def test_random_histories_agree_with_the_reference(tmp_path, method, seed):
     filters["min_rows_after"] = 2 * (seed % 2)
     settings = write_pair(tmp_path, *map(as_tables, domains))
     settings["split"] |= {"method": method, "holdout": 0.25, **filters}
-    folders = split(settings)
+    folders = split(settings, PAPER)
     assert [parts(folder) for folder in folders] == reference(domains, method, *filters.values())
     for folder, rows in zip(folders, domains, strict=True):
         assert len(parts(folder)) + sum(dropped(folder).values()) == len(rows)
@@ -142,7 +149,7 @@ def test_rows_without_times_split_by_seed(tmp_path):
 
 
 def test_a_sample_is_seeded_and_a_refit_keeps_its_people(tmp_path):
-    settings = write_pair(tmp_path) | {"split.sample_users": 20, "split.min_rows_after": 2}
+    settings = write_pair(tmp_path) | PAPER | {"split.sample_users": 20, "split.min_rows_after": 2}
     books, games = split(settings)
     sample = users(games)
     assert len(sample) == 20 and users(books) == sample
@@ -153,7 +160,7 @@ def test_a_sample_is_seeded_and_a_refit_keeps_its_people(tmp_path):
     assert users(split(settings, {"split.seed": 1})[1]) != sample
 
 
-def test_an_unfiltered_refit_takes_users_who_became_shared_later(by_hand):
+def test_an_unfiltered_refit_takes_users_who_came_to_overlap_later(by_hand):
     assert users(split(by_hand, train_on_all=True)[1]) == {"ann", "bob", "cy"}
 
 
@@ -189,10 +196,10 @@ def test_the_reverse_direction_reuses_the_files_and_a_change_does_not(tmp_path):
         ({"target_domain.interactions": "gone.csv"}, r"gone.csv does not exist.*'interactions'"),
         ({"target_domain.columns": {"user_id": "buyer"}}, r"no column 'buyer'.*columns.user_id"),
         ({"target_domain.columns": {"user_id": "item_id"}}, "share no user_id.*'ann' and 'a'"),
-        ({"split.cutoff": "1999-01-01"}, "before 1999-01-01: books runs from 2019-12-31"),
-        ({"split.cutoff": "2030-01-01"}, "no valid or test rows.*earlier split.cutoff"),
-        ({"split.min_rows_before": 9}, "None of the 2 shared users.*min_rows_before"),
-        ({"split.hidden_users": 0.9}, "hides every shared user"),
+        ({"split.cutoff": "2018-01-01"}, "before 2018-01-01: books runs from 2019-12-31"),
+        ({"split.cutoff": "2022-01-01"}, "no valid or test rows.*earlier split.cutoff"),
+        ({"split.min_rows_before": 9}, "None of the 2 overlapping users.*min_rows_before"),
+        ({"split.hidden_users": 0.9}, "hides every overlapping user"),
         ({"split.method": "given"}, "books has no test_interactions"),
     ],
 )
@@ -209,5 +216,5 @@ def test_a_rating_filter_needs_ratings(tmp_path):
 
 def test_a_split_that_would_keep_too_many_rows_names_the_cure(by_hand, monkeypatch):
     monkeypatch.setattr("dataset_prep.split.protocol.MOST_KEPT_ROWS", 6)
-    with pytest.raises(InputError, match=r"7 rows of games.*split.other_users=false"):
+    with pytest.raises(InputError, match=r"7 interactions of games.*split.other_users=false"):
         split(by_hand)
