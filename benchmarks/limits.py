@@ -13,7 +13,7 @@ import duckdb
 import yaml
 
 from benchmarks.commands import MULTITAP, cost_of
-from dataset_prep.sources.files import MOST_BYTES, MOST_ROWS
+from dataset_prep.sources.unpacking import MOST_BYTES, MOST_ROWS
 
 CAP_BYTES, CAP_SECONDS = 12 * 10**9, 600
 USERS = 250_000

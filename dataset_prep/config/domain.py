@@ -1,6 +1,7 @@
 """Where one domain's data lies, and how it is spelled."""
 
 import re
+from os import PathLike
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, ValidationInfo, field_validator, model_validator
@@ -26,33 +27,73 @@ ITEM_COLUMNS = {
     "available_from": "float",
     "available_until": "float",
 }
-TIME_COLUMNS = ("timestamp", "available_from", "available_until")
+COMPARISON = r"(>=|<=|==|!=|<>|>|<|=)\s*(.*)"
 # The settings that go with each way of naming a domain's rows.
 _SOURCES = {
     "interactions": (
         *("valid_interactions", "test_interactions", "items", "columns", "item_columns", "where"),
         *("encoding", "delimiter", "quoted", "decimal", "date_format"),
+        *("header", "item_header", "sheet", "item_sheet", "placeholder_users"),
     ),
     "amazon": ("amazon_release", "amazon_metadata", "subcategories"),
     "movielens_genres": (),
 }
+_HARMLESS = [("encoding", "utf-8"), ("quoted", True)]
 
-Names = Annotated[list[str], BeforeValidator(lambda v: [v] if isinstance(v, str | int) else v)]
+
+def _as_names(value: Any) -> Any:
+    return [value] if isinstance(value, str | int | float) else value
+
+
+def _as_values(value: Any) -> Any:
+    """YAML turns an unquoted NULL into None."""
+    values = _as_names(value)
+    return ["null" if v is None else v for v in values] if isinstance(values, list) else values
+
+
+def _as_conditions(value: Any) -> Any:
+    """`Quantity > 0`, or a list of such, as `{Quantity: ["> 0"]}`."""
+    if not isinstance(value, str | list):
+        return value
+    conditions: dict[str, list[str]] = {}
+    for text in _as_names(value):
+        for part in re.split(r"(?i)\s+(?:and|&&?)\s+(?=[^<>=!]+[<>=!])", str(text)):
+            parsed = re.fullmatch(rf"\s*([^<>=!]+?)\s*({COMPARISON})", part)
+            if not parsed or re.search("[<>=]", parsed[4]):
+                raise ValueError(
+                    f"'{part}' is not one comparison. Write it as in 'Quantity > 0', or as in "
+                    "{Shop: [books, comics], Quantity: '> 0'}"
+                )
+            conditions.setdefault(parsed[1], []).append(parsed[2])
+    return conditions
+
+
+Names = Annotated[list[str], BeforeValidator(_as_names)]
+Values = Annotated[list[str], BeforeValidator(_as_values)]
+Files = UserPath | list[UserPath] | None
 
 
 class DomainSettings(Section):
+    """One domain's block of settings. docs/your-data.md and docs/amazon.md describe each."""
+
     dataset: str
 
-    interactions: UserPath | None = None
-    valid_interactions: UserPath | None = None
-    test_interactions: UserPath | None = None
-    items: UserPath | None = None
+    interactions: Files = None
+    valid_interactions: Files = None
+    test_interactions: Files = None
+    items: Files = None
     columns: dict[str, str] = {}
     item_columns: dict[str, str] = {}
-    where: dict[str, Names] = {}
-    encoding: str = "utf-8"
+    header: list[str] = []
+    item_header: list[str] = []
+    sheet: str | None = None
+    item_sheet: str | None = None
+    where: Annotated[dict[str, Values], BeforeValidator(_as_conditions)] = {}
+    # Unset, an id that looks like one stops the reading.
+    placeholder_users: Values | None = None
+    encoding: str | None = None
     delimiter: str | None = None
-    quoted: bool = True
+    quoted: bool | None = None
     decimal: Literal[".", ","] | None = None
     date_format: str | None = None
 
@@ -65,7 +106,12 @@ class DomainSettings(Section):
 
     @property
     def is_presplit(self) -> bool:
-        return self.test_interactions is not None
+        return bool(self.test_interactions)
+
+    def describe(self, setting: str) -> str:
+        """The files that `setting` names, as the user wrote them, for a message."""
+        named = getattr(self, setting)
+        return ", ".join(map(str, named))[:300] if isinstance(named, list) else str(named)
 
     @model_validator(mode="before")
     @classmethod
@@ -93,11 +139,30 @@ class DomainSettings(Section):
             )
         return mapping
 
+    @field_validator(
+        "interactions", "valid_interactions", "test_interactions", "items", mode="before"
+    )
+    @classmethod
+    def _names_files(cls, value: Any) -> Any:
+        # Pydantic would report a fault for each member of the union.
+        entries = value if isinstance(value, list | tuple) else [value]
+        if value is not None and not all(isinstance(entry, str | PathLike) for entry in entries):
+            raise ValueError("give a file, a folder, a pattern or a list of them")
+        return value
+
+    @field_validator("header", "item_header", mode="before")
+    @classmethod
+    def _lists_columns(cls, value: Any) -> Any:
+        names = [name.strip() for name in value.split(",")] if isinstance(value, str) else value
+        if not isinstance(names, list | tuple) or len(names) == 1:
+            raise ValueError("list the file's columns, as in [user_id, item_id, rating, timestamp]")
+        return names
+
     @field_validator("encoding")
     @classmethod
-    def _known_encoding(cls, name: str) -> str:
+    def _known_encoding(cls, name: str | None) -> str | None:
         try:
-            "a".encode(name)
+            "a".encode(name or "utf-8")
         except LookupError:
             raise ValueError(f"'{name}' is unknown. Try utf-8, utf-16 or cp1252") from None
         return name
@@ -107,12 +172,17 @@ class DomainSettings(Section):
     def _one_character(cls, text: str | None) -> str | None:
         text = "\t" if text in ("tab", r"\t") else text
         if text is not None and (len(text) != 1 or text in '"\r\n'):
-            raise ValueError("give the one character that stands between fields, or tab")
+            raise ValueError(
+                "give the one character that stands between fields, or tab. A RecBole config "
+                "calls this setting field_separator"
+            )
         return text
 
     @model_validator(mode="after")
     def _has_one_source(self) -> Self:
         given = self.model_dump(exclude_defaults=True)
+        # Stored runs spell these out for every kind of domain.
+        given = {name: value for name, value in given.items() if (name, value) not in _HARMLESS}
         if sum(bool(given.get(source)) for source in _SOURCES) != 1:
             raise ValueError(
                 "give one of interactions (a table), amazon (a category) and movielens_genres"

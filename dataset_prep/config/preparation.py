@@ -1,7 +1,7 @@
 """Everything that decides what prepared data holds."""
 
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, model_validator
 
@@ -16,6 +16,8 @@ class PrepSettings(Section):
     source_domain: DomainSettings
     target_domain: DomainSettings
     split: SplitSettings
+    # Unset, ids that match far better with padding, case and number type ignored stop the reading.
+    id_matching: Literal["exact", "loose"] | None = None
     persona: PersonaSettings = PersonaSettings()
     encoder: EncoderSettings = EncoderSettings()
     data_path: UserPath = Path("prepared")

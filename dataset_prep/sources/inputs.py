@@ -1,5 +1,6 @@
 """Choosing each domain's reader."""
 
+from pathlib import Path
 from typing import Any
 
 from duckdb import DuckDBPyConnection
@@ -8,11 +9,32 @@ from dataset_prep.config.domain import DomainSettings
 from dataset_prep.config.preparation import PrepSettings
 from dataset_prep.sources import movielens, tables
 from dataset_prep.sources.amazon import category, download
+from dataset_prep.sources.amazon.files import NAMES, present
+from dataset_prep.sources.matching import match_ids
+from dataset_prep.sources.paths import TABLE_FILES, files_of
 from dataset_prep.sources.raw import RawDomain
 
 
+def input_paths(settings: PrepSettings) -> list[Path]:
+    """Every file that the two domains read, each once and resolved. Nothing is read or fetched.
+
+    Args:
+        settings: The domains. Files that are missing are passed over, since a run outlives them.
+    """
+    paths: list[Path] = []
+    for domain in settings.domains:
+        if domain.amazon:
+            for kind in NAMES[domain.amazon_release]:
+                paths += present(settings.raw_dir, domain.amazon, domain.amazon_release, kind)
+        elif domain.movielens_genres:
+            paths += map(movielens.shipped, ("inter", "item"))
+        for setting in TABLE_FILES:
+            paths += files_of(domain, setting, missing_ok=True)
+    return list(dict.fromkeys(path.resolve() for path in paths))
+
+
 def describe_inputs(settings: PrepSettings) -> dict[str, dict[str, Any]]:
-    """By domain, all that decides what `read_domain` returns. It reads no rows, but it does
+    """By domain, all that decides what `read_pair` returns. It reads no rows, but it does
     fetch missing Amazon files, since there is nothing to describe without them."""
     # The user's own files first: a wrong path should not wait behind a download.
     inputs = {
@@ -28,7 +50,13 @@ def describe_inputs(settings: PrepSettings) -> dict[str, dict[str, Any]]:
     }
 
 
-def read_domain(
+def read_pair(database: DuckDBPyConnection, settings: PrepSettings) -> list[RawDomain]:
+    """Read the source and the target into `database`, with their ids matched as `settings` say."""
+    pair = [_read_domain(database, domain, settings) for domain in settings.domains]
+    return match_ids(database, pair, settings.domains, settings.id_matching)
+
+
+def _read_domain(
     database: DuckDBPyConnection, domain: DomainSettings, settings: PrepSettings
 ) -> RawDomain:
     if domain.amazon:

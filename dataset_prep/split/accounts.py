@@ -48,9 +48,9 @@ def check_times_meet_cutoff(
         raise InputError(
             f"{raw.numeric_time} and its like put all of {raw.name} long "
             f"{'before' if last < cutoff else 'after'} split.cutoff, {time_span(database, role)}. "
-            f"Set date_format for the domain {raw.name}: a pattern such as '%y%m%d', or excel, "
-            "days, seconds or milliseconds. If they only give an order, set split.method to "
-            "per_user."
+            f"If those dates are wrong, set date_format for the domain {raw.name} to a pattern "
+            "such as '%y%m%d', or to excel or days. If they are right, move split.cutoff, or set "
+            "date_format to their unit (seconds, milliseconds) to confirm them."
         )
 
 

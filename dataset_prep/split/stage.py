@@ -8,7 +8,7 @@ from dataset_prep.config.preparation import PrepSettings
 from dataset_prep.errors import InputError
 from dataset_prep.sources.amazon.paper import log_beside_paper
 from dataset_prep.sources.engine import open_database
-from dataset_prep.sources.inputs import describe_inputs, read_domain
+from dataset_prep.sources.inputs import describe_inputs, read_pair
 from dataset_prep.split.protocol import SplitDomain, split_pair
 from dataset_prep.store.atomic import write_atomic
 from dataset_prep.store.files import fingerprint, replacing
@@ -26,9 +26,11 @@ def split_key(settings: PrepSettings) -> str:
 def _describe(settings: PrepSettings) -> dict[str, Any]:
     # Keyed by name, not by role, so that the reverse direction finds the same files fresh.
     inputs = describe_inputs(settings)
-    split_settings = settings.split.model_dump(mode="json")
+    split_settings = settings.split.model_dump(mode="json") | {"id_matching": settings.id_matching}
     if settings.split.hidden_users:
         split_settings["hidden_in"] = settings.target_domain.dataset
+    if settings.id_matching == "loose":
+        split_settings["ids_spelt_as_in"] = settings.target_domain.dataset
     synthetic = any(files.get("synthetic", False) for files in inputs.values())
     return {
         "release": VERSION,
@@ -53,7 +55,7 @@ def ensure_split(
     key = fingerprint(description)
     if not all([source.is_fresh("split", key), target.is_fresh("split", key)]):
         with open_database(settings.data_path / "_scratch") as database:
-            raw = [read_domain(database, domain, settings) for domain in settings.domains]
+            raw = read_pair(database, settings)
             halves = split_pair(database, raw, settings.split, train_on_all=train_on_all)
         for folder, half in zip((source, target), halves, strict=True):
             _write(folder, half, key, **description)

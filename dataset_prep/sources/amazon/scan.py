@@ -13,7 +13,7 @@ import duckdb
 from dataset_prep.errors import InputError
 from dataset_prep.sources.amazon.files import check_whole, open_raw, read_start
 from dataset_prep.sources.engine import first_line, sql_file, sql_text
-from dataset_prep.sources.values import MILLISECONDS_FROM
+from dataset_prep.sources.times import MILLISECONDS_FROM
 from dataset_prep.store.files import replacing
 
 FORMAT_VERSION = 2

@@ -3,15 +3,14 @@
 import gzip
 import json
 
-import duckdb
 import pandas as pd
+import pyarrow as pa
 import pytest
-from data_support import contents, split
+from data_support import contents, split, table_reader
 from generated import generate_domain, write_pair
 
-from dataset_prep.config.domain import DomainSettings
 from dataset_prep.errors import InputError
-from dataset_prep.sources import files, tables, values
+from dataset_prep.sources import unpacking
 
 HEADER = "user_id,item_id,rating,timestamp\n"
 CLEAN = HEADER + "007,NA,4.5,1580428800\n12345678901234567890123,é,3,1580515200\n"
@@ -20,16 +19,7 @@ EXPECTED = [("007", "NA", 1580428800, 4.5), ("12345678901234567890123", "é", 15
 
 @pytest.fixture
 def read(tmp_path):
-    database = duckdb.connect()
-
-    def read_files(rows=CLEAN, name="rows.csv", items=None, items_name="items.csv", **options):
-        for role, content, file in (("interactions", rows, name), ("items", items, items_name)):
-            if content is not None:
-                path = options[role] = tmp_path / file
-                path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return tables.read(database, DomainSettings(dataset="shop", **options), needs_times=True)
-
-    return read_files
+    return table_reader(tmp_path, CLEAN)
 
 
 def dated(first, second):
@@ -68,8 +58,8 @@ def test_a_file_as_saved_reads_like_a_clean_one(read, text):
 @pytest.mark.parametrize(
     ("content", "message", "cure"),
     [
-        (CLEAN.encode("cp1252"), "not utf-8 text.*encoding", {"encoding": "cp1252"}),
-        (CLEAN.encode("utf-16"), "not utf-8 text.*encoding", {"encoding": "utf-16"}),
+        (CLEAN.encode("utf-16-le"), "not utf-8 text.*encoding", {"encoding": "utf-16-le"}),
+        (CLEAN.replace(HEADER, ""), "list its columns in header", {"header": HEADER.strip()}),
         (dated("31/1/20", "1/2/20"), "row 1.*'31/1/20'.*date_format", {"date_format": "%d/%m/%y"}),
         (dated("43861", "43862"), "day number.*date_format", {"date_format": "excel"}),
         (
@@ -77,7 +67,7 @@ def test_a_file_as_saved_reads_like_a_clean_one(read, text):
             "row 1: rating '4,500'.*Set decimal",
             {"decimal": ","},
         ),
-        (CLEAN.replace(",", "^"), "no column 'user_id'", {"delimiter": "^"}),
+        (CLEAN.replace(",", "^"), "no column 'user_id'.*field_separator", {"delimiter": "^"}),
         (CLEAN.replace("user_id", "Buyer"), "columns.user_id", {"columns": {"user_id": "buyer"}}),
     ],
 )
@@ -99,7 +89,7 @@ def test_a_date_that_reads_both_ways_is_not_guessed(read):
     [
         ("rows.csv", "", "is empty"),
         ("rows.csv", HEADER, "no complete rows"),
-        ("rows.csv", CLEAN + "a,b,great,5\n", "row 3: rating 'great' is not a number"),
+        ("rows.csv", CLEAN + "a,b,great,1580428800\n", "row 3: rating 'great' is not a number"),
         ("rows.csv", CLEAN + "a,b,5,today\n", "row 3: timestamp 'today' is not a time"),
         ("rows.csv", CLEAN + "a,b,5,2020-02-30\n", "row 3: timestamp '2020-02-30' is not"),
         ("rows.csv", CLEAN + "1.23457E+19,b,5,5\n", "row 3.*rounded by a spreadsheet"),
@@ -111,7 +101,11 @@ def test_a_date_that_reads_both_ways_is_not_guessed(read):
         ("rows.csv.gz", gzip.compress(CLEAN.encode())[:-9], "damaged archive"),
         ("rows.jsonl", '{"user_id": 1}\n{"user_id": \n{}\n', "JSON object on each line"),
         ("rows.parquet", CLEAN, "not whole Parquet"),
-        ("rows.xlsx", CLEAN, "as CSV"),
+        ("rows.xlsx", CLEAN, "not a whole workbook"),
+        ("rows.feather", CLEAN, "not whole Feather"),
+        ("rows.zip", CLEAN, "damaged archive"),
+        ("rows.csv.bz2", CLEAN, "damaged archive"),
+        ("rows.csv.zst", pa.compress(CLEAN.encode(), "zstd", asbytes=True)[:-9], "damaged archive"),
     ],
     ids=lambda value: value[:25] if isinstance(value, str) else "bytes",
 )
@@ -122,13 +116,13 @@ def test_a_broken_file_is_refused_by_name(read, name, content, message):
 
 @pytest.mark.parametrize(("limit", "most"), [("MOST_BYTES", 1000), ("MOST_ROWS", 50)])
 def test_a_table_past_a_limit_is_refused_as_it_unpacks(read, monkeypatch, limit, most):
-    monkeypatch.setattr(files, limit, most)
+    monkeypatch.setattr(unpacking, limit, most)
     with pytest.raises(InputError, match="the limit for a table"):
         read(gzip.compress(CLEAN.encode() * 50), "rows.csv.gz")
 
 
 def test_every_dropped_row_has_a_reason(read):
-    raw = read(CLEAN + ",,,\n,b,5,5\na,b,5,\na,b\n#7,b,5,5\n" + HEADER)
+    raw = read(CLEAN + ",,,\n,b,5,5\na,b,5,\na,b\n#7,b,5,1580428800\n" + HEADER)
     assert len(raw.rows) == 3
     assert {reason: count for reason, count in raw.dropped.items() if count} == {
         "blank": 1,
@@ -171,18 +165,27 @@ def test_an_open_quote_swallows_no_row_of_a_file_that_never_quotes(read, name, o
     assert titles == [('"Open',), ('Pan, 12"',)]
 
 
-def test_an_item_file_for_other_items_is_refused(read):
-    with pytest.raises(InputError, match="lists none of the items"):
-        read(items="item_id,title\nother,Other\n")
-
-
-@pytest.mark.parametrize("suffix", ["parquet", "jsonl", "json", "tsv", "csv.gz"])
+@pytest.mark.parametrize(
+    "suffix",
+    [
+        "parquet",
+        "jsonl",
+        "json",
+        "tsv",
+        "csv.gz",
+        "feather",
+        "xlsx",
+        "csv.zip",
+        "tsv.bz2",
+        "csv.xz",
+    ],
+)
 def test_every_format_gives_the_same_prepared_files(tmp_path, suffix):
     settings = write_pair(tmp_path)
     expected = contents(split(settings))
     rows, items = generate_domain("games", 2)
     rows["timestamp"] = pd.to_datetime(rows.timestamp, unit="s", utc=True).dt.tz_convert("-05:00")
-    if suffix in ("parquet", "jsonl"):
+    if suffix in ("parquet", "jsonl", "feather"):
         items["category"] = [[name] for name in items.category]
     odd = 'it\'s "a"/b; --'
     for role, table in (("interactions", rows.rename(columns={"user_id": odd})), ("items", items)):
@@ -190,10 +193,15 @@ def test_every_format_gives_the_same_prepared_files(tmp_path, suffix):
         (tmp_path / f"o'{role}1.{suffix}").write_text("what the name matches as a pattern")
         if suffix == "parquet":
             table.to_parquet(path)
+        elif suffix == "feather":
+            table.to_feather(path)
+        elif suffix == "xlsx":
+            zoned = table.select_dtypes("datetimetz")
+            table.assign(**{name: zoned[name].dt.tz_convert(None) for name in zoned}).to_excel(path)
         elif "json" in suffix:
             table.to_json(path, orient="records", lines=suffix == "jsonl", date_format="iso")
         else:
-            table.to_csv(path, sep="\t" if suffix == "tsv" else ",", index=False)
+            table.to_csv(path, sep="\t" if "tsv" in suffix else ",", index=False)
     settings["target_domain"]["columns"] = {"user_id": odd}
     assert contents(split(settings)) == expected
 
@@ -215,21 +223,3 @@ def test_one_file_with_a_domain_column_keeps_equal_item_ids_apart(tmp_path):
     assert contents(split(settings)) == expected
     with pytest.raises(InputError, match=r"has shop 'toys'\. That column holds .*Games"):
         split(settings, {"target_domain.where.shop": "toys"})
-
-
-@pytest.mark.parametrize(
-    ("texts", "first"),
-    [
-        (["01/02/2020", "NA", None, "01/02/2020", "13/02/2020"], "2020-02-01"),
-        (["02/01/2020", "02/01/2020", "02/13/2020"], "2020-02-01"),
-        (["20200201", "20200201", "NA"], "2020-02-01"),
-        (["20200201", "20200201", "1580515200"], "1970-08-22 19:10:01"),
-        (["43862", "43862", "1580515200"], "1970-01-01 12:11:02"),
-    ],
-)
-def test_a_later_block_of_times_decides_how_an_earlier_one_reads(monkeypatch, texts, first):
-    monkeypatch.setattr(values, "_TIMES_A_BLOCK", 2)
-    cells = pd.Series(texts, dtype="string[pyarrow]")
-    seconds = values.read_times(cells, values.Column("f.csv", "time", "d"), None)
-    assert seconds[0] == pd.Timestamp(first, tz="UTC").timestamp()
-    assert seconds.isna().tolist() == [text in ("NA", None) for text in texts]

@@ -96,7 +96,7 @@ def test_a_joint_item_table_offers_no_book_among_the_games(tmp_path):
 
 
 @pytest.mark.parametrize("method", ["cutoff", "per_user"])
-@pytest.mark.parametrize("is_own_item_table", [False])
+@pytest.mark.parametrize("is_own_item_table", [False, True])
 def test_new_test_items_change_no_training_file_and_no_candidate(
     tmp_path, method, is_own_item_table
 ):

@@ -1,0 +1,160 @@
+"""Whether two domains, and each log and its item table, spell their ids alike."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from duckdb import DuckDBPyConnection, DuckDBPyRelation
+
+from dataset_prep.config.domain import DomainSettings
+from dataset_prep.errors import InputError
+from dataset_prep.sources.engine import first_row, sql_text
+from dataset_prep.sources.ids import RESPELLINGS
+from dataset_prep.sources.raw import RawDomain
+
+# Beside the ids that match as they are. Fewer can be chance, among short ids of mixed case.
+_FAR_BETTER = 0.05
+_LITTLE_COVERAGE = 0.75
+_CHOOSE = "Set id_matching to loose to join such ids, or to exact to keep them apart."
+
+
+def match_ids(
+    database: DuckDBPyConnection,
+    pair: Sequence[RawDomain],
+    domains: Sequence[DomainSettings],
+    id_matching: str | None,
+) -> list[RawDomain]:
+    """Join ids that differ only in padding, case or number type, or stop if that is undecided.
+
+    Args:
+        database: The one that the domains' relations belong to.
+        pair: The source and the target, as they were read.
+        domains: Their settings.
+        id_matching: `loose` joins such ids, `exact` keeps them apart, and None asks.
+    """
+    source, target = (
+        _match_items(database, raw, domain, id_matching) if domain.items else raw
+        for raw, domain in zip(pair, domains, strict=True)
+    )
+    # Amazon's own files spell ids one way.
+    if id_matching == "exact" or (source.on_disk and target.on_disk):
+        return [source, target]
+    if id_matching == "loose":
+        target_rows, source_rows = _joined(database, "user_id", target.rows, source.rows)
+        return [replace(source, rows=source_rows), replace(target, rows=target_rows)]
+    users = _compare(database, "user_id", source.rows, target.rows)
+    if users.near:
+        message = (
+            f"The user '{users.example}' of {source.name} and '{users.respelt}' of {target.name} "
+            f"look like one user. The domains have {users.same:,} users in common, and would have "
+            f"{users.same + users.near:,} if padding, case and number type were ignored. {_CHOOSE}"
+        )
+        if users.is_far_better:
+            raise InputError(message)
+        target = replace(target, notices=(*target.notices, message))
+    return [source, target]
+
+
+def _match_items(
+    database: DuckDBPyConnection, raw: RawDomain, domain: DomainSettings, id_matching: str | None
+) -> RawDomain:
+    if id_matching == "loose":
+        rows, items = _joined(database, "item_id", raw.rows, raw.items)
+        raw = replace(raw, rows=rows, items=items)
+    found = _compare(database, "item_id", raw.rows, raw.items)
+    table = domain.describe("items")
+    covers = f"{table} covers {found.same:,} of the {found.total:,} items of {raw.name}"
+    if found.near and id_matching is None:
+        message = (
+            f"{covers}, and would cover {found.same + found.near:,} if padding, case and number "
+            f"type were ignored: it has '{found.respelt}' for '{found.example}'. {_CHOOSE}"
+        )
+        if found.is_far_better:
+            raise InputError(message)
+    elif not found.same:
+        raise InputError(
+            f"{table} lists none of the items in {domain.describe('interactions')}, such as "
+            f"'{found.example}'. Use the same ids in both, or leave out 'items'."
+        )
+    elif found.same < _LITTLE_COVERAGE * found.total:
+        message = (
+            f"{covers}. The others, such as '{found.example}', have no title, category or price. "
+            "Add them, or check that both files use the same ids."
+        )
+    else:
+        return raw
+    return replace(raw, notices=(*raw.notices, message))
+
+
+@dataclass(frozen=True)
+class _Comparison:
+    """Of the `total` ids on one side, how many the other has the `same`, or only `near`ly so.
+    `example` is one that is not the same, and `respelt` is how the other side has it."""
+
+    total: int
+    same: int
+    near: int
+    example: str | None
+    respelt: str | None
+
+    @property
+    def is_far_better(self) -> bool:
+        return self.near >= _FAR_BETTER * self.same
+
+
+def _compare(
+    database: DuckDBPyConnection, column: str, one: DuckDBPyRelation, other: DuckDBPyRelation
+) -> _Comparison:
+    one.select(f"{column} AS id").distinct().create_view("one_side")
+    other.select(f"{column} AS id").distinct().create_view("other_side")
+    query = f"""
+        WITH ids AS MATERIALIZED (
+            SELECT one_side.id AS own, other_side.id AS other
+            FROM one_side FULL JOIN other_side ON one_side.id = other_side.id
+        ),
+        unmatched AS (
+            SELECT own, respelt FROM (SELECT own FROM ids WHERE other IS NULL) LEFT JOIN (
+                SELECT {_key("other")} AS key, min(other) AS respelt FROM ids WHERE own IS NULL
+                GROUP BY key
+            ) ON key = {_key("own")}
+        )
+        FROM (SELECT count(own), count(own) FILTER (own = other) FROM ids), (
+            SELECT count(DISTINCT respelt),
+                coalesce(min(own) FILTER (respelt IS NOT NULL), min(own)),
+                arg_min(respelt, own)
+            FROM unmatched
+        )
+    """
+    return _Comparison(*first_row(database, query))
+
+
+def _joined(
+    database: DuckDBPyConnection, column: str, main: DuckDBPyRelation, other: DuckDBPyRelation
+) -> tuple[DuckDBPyRelation, DuckDBPyRelation]:
+    """Both with one spelling of each id: the commonest in `main`, since lists will show it."""
+    main.create_view("one_side")
+    other.create_view("other_side")
+    changes = database.sql(f"""
+        FROM (
+            SELECT id, first(id) OVER (
+                PARTITION BY {_key("id")} ORDER BY sum(is_main) DESC, count(*) DESC, id
+            ) AS spelling FROM (
+                SELECT {column} AS id, 1 AS is_main FROM one_side
+                UNION ALL SELECT {column}, 0 FROM other_side
+            ) GROUP BY id
+        ) WHERE id != spelling
+    """).to_arrow_table()
+
+    def respell(table: DuckDBPyRelation) -> DuckDBPyRelation:
+        joined = table.join(database.from_arrow(changes), f"{column} = id", how="left")
+        chosen = f"coalesce(spelling, {column}) AS {column}"
+        return joined.select(", ".join(chosen if c == column else c for c in table.columns))
+
+    return respell(main), respell(other)
+
+
+def _key(column: str) -> str:
+    """SQL for `ids.loose_key`."""
+    key = f"lower({column})"
+    for pattern, replacement in RESPELLINGS:
+        key = f"regexp_replace({key}, {sql_text(pattern)}, {sql_text(replacement)}, 'g')"
+    return key

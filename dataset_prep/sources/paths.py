@@ -1,0 +1,53 @@
+"""The files that a path, a pattern, a folder or a list of them names."""
+
+from collections.abc import Sequence
+from glob import glob, has_magic
+from pathlib import Path, PurePath
+
+from dataset_prep.config.domain import DomainSettings
+from dataset_prep.errors import InputError
+
+# In the order of PARTS.
+INTERACTION_FILES = ("interactions", "valid_interactions", "test_interactions")
+TABLE_FILES = (*INTERACTION_FILES, "items")
+
+
+def files_of(domain: DomainSettings, setting: str, missing_ok: bool = False) -> list[Path]:
+    """The files of one of a domain's tables, each once. An unset table has none.
+
+    Args:
+        domain: The domain's settings.
+        setting: One of TABLE_FILES.
+        missing_ok: Pass over what names no file, which is otherwise refused.
+    """
+    named: Path | Sequence[Path] = getattr(domain, setting) or []
+    files: dict[Path, Path] = {}
+    for entry in [named] if isinstance(named, Path) else named:
+        found = _expand(entry)
+        if not found and not missing_ok:
+            fault = "matches no file" if has_magic(str(entry)) else "does not exist"
+            raise InputError(
+                f"{entry} {'holds no file' if entry.is_dir() else fault}. Correct '{setting}' of "
+                f"the domain {domain.dataset}; a relative path starts at the working directory."
+            )
+        files |= {path.resolve(): path for path in found}
+    return list(files.values())
+
+
+def is_hidden(path: PurePath) -> bool:
+    """Whether a system or a tool left it beside the data: `.DS_Store`, `_SUCCESS`, `~$a.xlsx`."""
+    return path.name.lower() in ("thumbs.db", "desktop.ini") or any(
+        part.startswith((".", "_", "~$")) for part in path.parts
+    )
+
+
+def _expand(entry: Path) -> list[Path]:
+    # A file's own name comes first, since `data[1].csv` is a pattern too.
+    if entry.is_file():
+        return [entry]
+    if entry.is_dir():
+        inside = (path for path in entry.rglob("*") if not is_hidden(path.relative_to(entry)))
+        return sorted(filter(Path.is_file, inside))
+    # Path.glob takes no absolute pattern.
+    matches = map(Path, glob(str(entry), recursive=True))  # noqa: PTH207
+    return sorted(path for path in matches if path.is_file() and not is_hidden(PurePath(path.name)))
