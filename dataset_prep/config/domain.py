@@ -33,7 +33,7 @@ _SOURCES = {
     "interactions": (
         *("valid_interactions", "test_interactions", "items", "columns", "item_columns", "where"),
         *("encoding", "delimiter", "quoted", "decimal", "date_format"),
-        *("header", "item_header", "sheet", "item_sheet", "placeholder_users"),
+        *("header", "item_header", "sheet", "item_sheet", "item_date_format", "placeholder_users"),
     ),
     "amazon": ("amazon_release", "amazon_metadata", "subcategories"),
     "movielens_genres": (),
@@ -96,6 +96,7 @@ class DomainSettings(Section):
     quoted: bool | None = None
     decimal: Literal[".", ","] | None = None
     date_format: str | None = None
+    item_date_format: str | None = None
 
     amazon: str | None = None
     amazon_release: Annotated[Literal["2023", "2018", "2014"], BeforeValidator(str)] = "2023"

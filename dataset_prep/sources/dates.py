@@ -62,7 +62,7 @@ def as_written(texts: pd.Series, day_first: bool | None) -> tuple[pd.Series, pd.
         Seconds since 1970, or NaN, and which texts have none only for want of `day_first`.
     """
     # Apart, since pandas 2 gives a time with no zone that of the one before it.
-    is_iso = texts.str.match(r"\d{4}-\d\d-\d\d|\d{8}T", na=False).astype(bool)
+    is_iso = texts.str.match(r"(?:\d{4}-\d\d-\d\d|\d{8}T)", na=False).astype(bool)
     has_zone = texts.str.contains(r"[T ].*[Z+-]", na=False).astype(bool)
     seconds = pd.Series(np.nan, index=texts.index)
     for chosen in (is_iso & has_zone, is_iso & ~has_zone):
@@ -86,7 +86,7 @@ def as_written(texts: pd.Series, day_first: bool | None) -> tuple[pd.Series, pd.
 
 def _split_off_clock(texts: pd.Series) -> tuple[pd.Series, np.ndarray]:
     """Each text without its time of day, and that time in seconds from midnight UTC."""
-    lower = pc.utf8_lower(pa.array(texts, pa.string()))
+    lower = pc.utf8_lower(pa.array(texts).cast(pa.string()))
     lower = pc.replace_substring_regex(lower, "[\u00a0\u202f]", " ")
     lower = pc.replace_substring_regex(lower, _ZONE_NAME, r"\1")
     found = pc.extract_regex(lower, _CLOCK)

@@ -126,9 +126,9 @@ class _Body:
 
     def is_whole_row(self, line: str) -> bool:
         """Whether the line has a field for each column, were quotes ordinary characters."""
-        if self.delimiter != "\t" and self._quotes_delimiter(line):
-            return False
         fields = line.split(self.delimiter)
+        if (self.delimiter != "\t" or len(fields) > self.width) and self._quotes_delimiter(line):
+            return False
         return len(fields) >= self.width and not "".join(fields[self.width :]).strip()
 
     def _quotes_delimiter(self, line: str) -> bool:

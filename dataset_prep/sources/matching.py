@@ -1,6 +1,6 @@
 """Whether two domains, and each log and its item table, spell their ids alike."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from duckdb import DuckDBPyConnection, DuckDBPyRelation
@@ -15,6 +15,7 @@ from dataset_prep.sources.raw import RawDomain
 _FAR_BETTER = 0.05
 _LITTLE_COVERAGE = 0.75
 _CHOOSE = "Set id_matching to loose to join such ids, or to exact to keep them apart."
+_Respell = Callable[[DuckDBPyRelation], DuckDBPyRelation]
 
 
 def match_ids(
@@ -39,8 +40,8 @@ def match_ids(
     if id_matching == "exact" or (source.on_disk and target.on_disk):
         return [source, target]
     if id_matching == "loose":
-        target_rows, source_rows = _joined(database, "user_id", target.rows, source.rows)
-        return [replace(source, rows=source_rows), replace(target, rows=target_rows)]
+        respell = _respeller(database, "user_id", target.rows, source.rows)
+        return [_respelt(source, respell), _respelt(target, respell)]
     users = _compare(database, "user_id", source.rows, target.rows)
     if users.near:
         message = (
@@ -58,8 +59,7 @@ def _match_items(
     database: DuckDBPyConnection, raw: RawDomain, domain: DomainSettings, id_matching: str | None
 ) -> RawDomain:
     if id_matching == "loose":
-        rows, items = _joined(database, "item_id", raw.rows, raw.items)
-        raw = replace(raw, rows=rows, items=items)
+        raw = _respelt(raw, _respeller(database, "item_id", raw.rows, raw.items))
     found = _compare(database, "item_id", raw.rows, raw.items)
     table = domain.describe("items")
     covers = f"{table} covers {found.same:,} of the {found.total:,} items of {raw.name}"
@@ -127,10 +127,14 @@ def _compare(
     return _Comparison(*first_row(database, query))
 
 
-def _joined(
+def _respelt(raw: RawDomain, respell: _Respell) -> RawDomain:
+    return replace(raw, rows=respell(raw.rows), items=respell(raw.items))
+
+
+def _respeller(
     database: DuckDBPyConnection, column: str, main: DuckDBPyRelation, other: DuckDBPyRelation
-) -> tuple[DuckDBPyRelation, DuckDBPyRelation]:
-    """Both with one spelling of each id: the commonest in `main`, since lists will show it."""
+) -> _Respell:
+    """What gives each id one spelling: the commonest in `main`, since lists will show it."""
     main.create_view("one_side")
     other.create_view("other_side")
     changes = database.sql(f"""
@@ -145,11 +149,13 @@ def _joined(
     """).to_arrow_table()
 
     def respell(table: DuckDBPyRelation) -> DuckDBPyRelation:
+        if column not in table.columns:
+            return table
         joined = table.join(database.from_arrow(changes), f"{column} = id", how="left")
         chosen = f"coalesce(spelling, {column}) AS {column}"
         return joined.select(", ".join(chosen if c == column else c for c in table.columns))
 
-    return respell(main), respell(other)
+    return respell
 
 
 def _key(column: str) -> str:

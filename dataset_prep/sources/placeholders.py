@@ -28,7 +28,7 @@ def refuse_placeholders(user_ids: pd.Series, files: str, domain: str) -> None:
     if heavy.empty:
         return
     names = heavy.index.to_series().str.lower()
-    is_word, is_number = names.str.fullmatch(_WORDS), names.str.fullmatch(_NUMBERS)
+    is_word, is_number = (names.str.fullmatch(f"(?:{kind})") for kind in (_WORDS, _NUMBERS))
     busiest_person = events.drop(heavy.index[is_word | is_number]).max()
     is_giant = (heavy >= len(user_ids) / 5) & (heavy >= 20 * usual) & (len(events) >= _FEWEST_USERS)
     suspects = heavy[is_word | (is_number & (heavy >= 2 * busiest_person)) | is_giant]

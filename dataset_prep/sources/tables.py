@@ -123,6 +123,9 @@ class _Reader:
 
     def items(self) -> pd.DataFrame:
         items = self._read("items", self._item_columns())
+        # A spreadsheet's last row would otherwise be on offer as an unsold item.
+        is_total = items.item_id.str.lower().str.fullmatch(r"(?:(?:grand |sub)?totals?|sum):?")
+        items = self._without(items, is_total, "totals in the item file")
         self.dropped["repeated ids in the item file"] += int(items.item_id.duplicated().sum())
         return items
 
@@ -155,15 +158,14 @@ class _Reader:
     def _values(
         self, name: str, cells: pd.Series, column: Column, point_is_decimal: bool
     ) -> pd.Series:
-        date_format = self.domain.date_format
         if name in ("user_id", "item_id"):
             return read_ids(cells, column)
         if name == "timestamp":
-            times = read_times(cells, column, date_format)
+            times = read_times(cells, column, self.domain.date_format)
             self.numeric_time = times.numeric_example
             return times.seconds
         if name in ("available_from", "available_until"):
-            return read_item_dates(cells, column, date_format, is_end=name == "available_until")
+            return read_item_dates(cells, column, self.domain, is_end=name == "available_until")
         if (INTERACTION_COLUMNS | ITEM_COLUMNS)[name] == "float":
             return read_numbers(cells, column, self.domain.decimal, point_is_decimal)
         return cells
@@ -175,7 +177,9 @@ class _Reader:
         # A day without events may leave a file without a header.
         files = [path for path in files if path.stat().st_size] or files
         expected = [name for column in wanted.values() for name in column.spellings]
-        pieces, starts, headers, encodings, point_is_decimal = [], [0], {}, {}, True
+        pieces, starts, point_is_decimal = [], [0], True
+        headers: dict[str, str] = {}
+        encodings: dict[str, Path] = {}
         for path in files:
             with open_table(self.database, path, layout, expected) as table:
                 found = {name: _locate(table, path, want, layout) for name, want in wanted.items()}

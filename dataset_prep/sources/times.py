@@ -1,12 +1,14 @@
 """A column of times, which is read one way, rightly, or refused with the row."""
 
 import re
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 import pandas as pd
 
+from dataset_prep.config.domain import DomainSettings
 from dataset_prep.errors import InputError
 from dataset_prep.sources import dates
 from dataset_prep.sources.values import (
@@ -44,10 +46,11 @@ _COMPACT = (
 _YEAR_LAST = rf"[0-3]?\d[0-3]\d{_YEAR}{_AS_FLOAT}"
 _NUMBER = r"[-+]?\d+(?:[.,]\d*)?"
 # What databases write for a date that they lack.
-_NO_DATE = rf"(?:0+|-1|9{{6,}}){_AS_FLOAT}|0+[./-]0+[./-]0+(?:[ T][0:.]+)?"
+_NO_DATE = rf"(?:(?:0+|-1|9{{6,}}){_AS_FLOAT}|0+[./-]0+[./-]0+(?:[ T][0:.]+)?)"
 _ALWAYS_AND_NEVER = r"(?:00010101|99991231)\d*" + _AS_FLOAT
-_YEAR_1, _YEAR_1901, _YEAR_1980, _YEAR_1990 = -62_135_683_200, -2_177_452_800, 3.15e8, 6.3e8
-_YEAR_2100, _YEAR_9999, _YEAR_10000 = 4.1e9, 253_370_764_800, 253_402_387_200
+_YEAR_1, _YEAR_1901 = -62_135_683_200, -2_177_452_800
+_YEAR_1973, _YEAR_1980, _YEAR_1990, _YEAR_2100 = 1e8, 3.15e8, 6.3e8, 4.1e9
+_YEAR_9999, _YEAR_10000 = 253_370_764_800, 253_402_387_200
 _SET_FORMAT = "Correct it, or set date_format (such as '%d/%m/%y %H:%M', or seconds) for DOMAIN."
 
 
@@ -92,30 +95,37 @@ def read_times(cells: pd.Series, column: Column, date_format: str | None) -> Tim
 
 
 def read_item_dates(
-    cells: pd.Series, column: Column, date_format: str | None, *, is_end: bool
+    cells: pd.Series, column: Column, domain: DomainSettings, *, is_end: bool
 ) -> pd.Series:
     """Read when items come or go, in seconds since 1970. Unlike events, these can be of any age.
 
     Args:
         cells: Their text.
         column: Where they stand.
-        date_format: That of the events, which holds here too if every date fits it.
+        domain: Its `item_date_format` holds, or else its `date_format` if every date fits that.
         is_end: Whether they are `available_until`, where a stand-in such as 0 means no end.
     """
-    seconds = None
-    if date_format:
-        # A unit fits any number, even a year or a compact date.
-        fits = date_format not in _UNITS or not _Style.of(cells).compact
-        try:
-            seconds = _read(cells, column, date_format) if fits else None
-        except InputError:
-            seconds = None
-    if seconds is None:
-        style = _Style.of(cells, date_format, one_unit=True)
-        seconds = _read(cells, column, style)
-        if not style.compact:
-            _refuse_unclear_numbers(cells, seconds.mask(seconds <= 0), column, has_dates=False)
+    column = replace(column, format_setting="item_date_format")
+    if domain.item_date_format:
+        seconds = _read(cells, column, domain.item_date_format)
+    else:
+        seconds = _unstated_item_dates(cells, column, domain.date_format)
     return seconds.mask(_is_stand_in(seconds)) if is_end else seconds
+
+
+def _unstated_item_dates(cells: pd.Series, column: Column, of_events: str | None) -> pd.Series:
+    style = _Style.of(cells, of_events, one_unit=True)
+    # A unit would fit any number, even a year or a compact date.
+    if of_events and not (of_events in _UNITS and style.compact):
+        with suppress(InputError):
+            return _read(cells, column, of_events)
+    seconds = _read(cells, column, style)
+    if not style.compact:
+        _refuse_unclear_numbers(cells, seconds.mask(seconds <= 0), column, has_dates=False)
+        dated = cells[seconds > 0]
+        if len(dated) and seconds.max() < _YEAR_1973 and _counts(dated).notna().all():
+            column.refuse(dated, "is too small for seconds since 1970", _SET_FORMAT)
+    return seconds
 
 
 def _is_odd(seconds: pd.Series) -> pd.Series:
@@ -153,7 +163,7 @@ class _Style:
         # The commonest spelling decides, and any other is then refused.
         at = np.flatnonzero(cells.str.fullmatch(_NUMBER, na=False))
         numbers = cells.iloc[at[:: len(at) // _STYLE_SAMPLE + 1]]
-        numbers = numbers[~numbers.str.fullmatch(f"{_NO_DATE}|{_ALWAYS_AND_NEVER}")]
+        numbers = numbers[~numbers.str.fullmatch(f"(?:{_NO_DATE}|{_ALWAYS_AND_NEVER})")]
         compact = [p for p in _COMPACT if 2 * numbers.str.fullmatch(p).sum() > len(numbers)]
         per_second = None
         if one_unit and len(numbers):
@@ -207,7 +217,7 @@ def _as_found(texts: pd.Series, column: Column, style: _Style) -> pd.Series:
     seconds = _counts(texts)
     is_number = seconds.notna()
     if style.compact:
-        is_date = texts.str.fullmatch(f"{style.compact}|{_ALWAYS_AND_NEVER}").astype(bool)
+        is_date = texts.str.fullmatch(f"(?:{style.compact}|{_ALWAYS_AND_NEVER})").astype(bool)
         seconds = _as_compact(texts[is_date]).reindex(texts.index)
     else:
         seconds /= style.per_second or _per_second(seconds)
@@ -239,7 +249,7 @@ def _as_compact(texts: pd.Series) -> pd.Series:
 def _counts(texts: pd.Series) -> pd.Series:
     """The times that are written as numbers."""
     # Spaces may group thousands, but 2020 01 31 is a date.
-    digits = texts[texts.str.fullmatch(rf"[-+\d.,eE]+|-?\d{{1,3}}(?:{SPACES}\d{{3}})+[.,]?\d*")]
+    digits = texts[texts.str.fullmatch(rf"(?:[-+\d.,eE]+|-?\d{{1,3}}(?:{SPACES}\d{{3}})+[.,]?\d*)")]
     if digits.str.contains(SPACES).any():
         digits = digits.str.replace(SPACES, "", regex=True)
     numbers = with_decimal(digits, ".")

@@ -29,12 +29,14 @@ class Column:
         name: The column's, as the files spell it.
         domain: Whose settings a cure names.
         starts: How many rows come before each file.
+        format_setting: What gives the format of its times, if that is not `date_format`.
     """
 
     files: Sequence[Path]
     name: str
     domain: str
     starts: Sequence[int] = (0,)
+    format_setting: str = "date_format"
 
     def first(self, cells: pd.Series) -> str:
         """The file, row and text of the first of `cells`."""
@@ -44,8 +46,9 @@ class Column:
 
     def refuse(self, cells: pd.Series, problem: str, cure: str) -> NoReturn:
         """Stop at the first of `cells`. In `cure`, DOMAIN stands for the domain."""
-        cure = cure.replace("DOMAIN", f"the domain {self.domain}")
-        raise InputError(f"{self.first(cells)} {problem}. {cure}")
+        advice = f"{problem}. {cure}".replace("date_format", self.format_setting)
+        advice = advice.replace("DOMAIN", f"the domain {self.domain}")
+        raise InputError(f"{self.first(cells)} {advice}")
 
 
 def read_ids(cells: pd.Series, column: Column) -> pd.Series:
@@ -63,7 +66,7 @@ def read_ids(cells: pd.Series, column: Column) -> pd.Series:
 
 def refuse_rounded(cells: pd.Series, column: Column, pattern: str) -> None:
     """Refuse the `cells` of `column` if one matches `pattern`, which shows lost digits."""
-    rounded = cells[cells.str.fullmatch(pattern, na=False)]
+    rounded = cells[cells.str.fullmatch(f"(?:{pattern})", na=False)]
     if not rounded.empty:
         column.refuse(
             rounded,

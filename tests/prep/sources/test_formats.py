@@ -146,6 +146,25 @@ def test_input_paths_lists_every_file_that_is_there(tmp_path, daily):
     ]
 
 
+def test_an_item_table_may_have_its_own_date_format_and_a_total(read):
+    items = "item_id,price,available_from\n1,5,43861\nTotal,5,\n"
+    with pytest.raises(InputError, match=r"available_from '43861'.*Set item_date_format to excel"):
+        read(items=items)
+    listed = read(items=items, item_date_format="excel").items
+    assert listed.select("item_id, available_from").fetchall() == [("1", 1580428800)]
+
+
+def test_an_item_date_that_would_fall_in_1970_is_refused(read):
+    with pytest.raises(
+        InputError, match=r"available_until '230702' is too small.*item_date_format"
+    ):
+        read(items="item_id,available_until\n1,230702\n")
+
+
+def test_a_quoted_tab_before_an_empty_cell_is_no_stray_quote(read):
+    assert titles(read(items='item_id\ttitle\tbrand\n1\t"a\tb"\t\n')) == ["a\tb"]
+
+
 STRAY = ['"Big box', "Cards", '"Go" set', 'Board 12"']
 
 

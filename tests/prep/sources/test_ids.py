@@ -12,6 +12,7 @@ from generated import generate_domain, write_pair
 
 from dataset_prep.errors import InputError
 from dataset_prep.sources.ids import normalise_ids, read_id_list
+from dataset_prep.store.prepared import read_items
 
 RESPELT = {
     "padding": lambda ids: ids.str.replace("u0", "u"),
@@ -48,6 +49,16 @@ def test_an_item_table_spelt_another_way(tmp_path):
     with pytest.raises(InputError, match=r"covers 2 of the 45 items.*'G002' for 'g002'"):
         split(settings)
     assert contents(split(settings, {"id_matching": "loose"})) == expected
+
+
+def test_joined_users_still_describe_the_items_of_their_own_log(tmp_path):
+    rows, items = generate_domain("books", 1)
+    settings = write_pair(
+        tmp_path, (rows.merge(items).assign(user_id=lambda t: t.user_id.str.upper()), None)
+    )
+    settings["source_domain"]["items"] = settings["source_domain"]["interactions"]
+    books, _ = split(settings, {"id_matching": "loose"})
+    assert read_items(books).title.to_dict() == items.set_index("item_id").title.to_dict()
 
 
 def test_an_item_table_that_covers_little_or_nothing(tmp_path, caplog):

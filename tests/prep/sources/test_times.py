@@ -5,6 +5,7 @@ import pytest
 from data_support import split
 from generated import generate_domain, write_pair
 
+from dataset_prep.config.domain import DomainSettings
 from dataset_prep.errors import InputError
 from dataset_prep.sources import times
 from dataset_prep.sources.values import Column
@@ -140,7 +141,8 @@ def test_a_stated_format(text, date_format):
     ],
 )
 def test_item_dates(texts, date_format, is_end, expected):
-    seconds = times.read_item_dates(cells(texts), COLUMN, date_format, is_end=is_end)
+    domain = DomainSettings(dataset="shop", interactions="log.csv", date_format=date_format)
+    seconds = times.read_item_dates(cells(texts), COLUMN, domain, is_end=is_end)
     assert [text and text[:10] for text in shown(seconds)] == expected
 
 

@@ -1,4 +1,4 @@
-"""The realistic protocol: who is learnt from, what is a candidate, and what a test event reaches."""
+"""The realistic protocol: who is learnt from, the candidates, and what a test event reaches."""
 
 import logging
 
