@@ -6,7 +6,7 @@ and takes GMT+0900 for nine hours behind. So every part of a text is accounted f
 
 import re
 from datetime import date
-from functools import partial
+from functools import lru_cache, partial
 
 import numpy as np
 import pandas as pd
@@ -114,6 +114,7 @@ def _split_off_clock(texts: pd.Series) -> tuple[pd.Series, np.ndarray]:
     ), clock
 
 
+@lru_cache(2**15)
 def _day_number(text: str, day_first: bool) -> float:
     """Days since 1970, or NaN for a text that is anything but a whole date or a month."""
     # A sign apart from the date's own dashes is a zone that was not read.

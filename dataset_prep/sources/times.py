@@ -22,7 +22,7 @@ from dataset_prep.sources.values import (
 
 # As seconds this is the year 5138, and as milliseconds 1973.
 MILLISECONDS_FROM = 10**11
-_TIMES_A_BLOCK = 2**20
+_TIMES_A_BLOCK = 2**19
 _STYLE_SAMPLE = 100_000
 _DAY = 86_400
 # For each `date_format` that names a unit: its length in seconds, and its count at 1970.
