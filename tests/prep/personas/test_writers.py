@@ -21,7 +21,7 @@ def write(**settings):
     rows = pd.DataFrame(
         [("ann", "a", 1, 5), ("ann", "b", 2, 3), ("ann", "c", 3, 1), ("bob", "a", 1, 5)],
         columns=["user_id", "item_id", "timestamp", "rating"],
-    ).assign(shared=True)
+    ).assign(learnt=True)
     items = describe_items(items, rows, "pantry", "training")
     evidence = Evidence("pantry", rows, items, build_database(rows, items))
     (writing,) = TemplateWriter(PersonaSettings(**settings)).write([evidence])
