@@ -1,24 +1,44 @@
 """The entry point of preparation: make what is missing or stale, and reuse the rest."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 from dataset_prep.config.preparation import PrepSettings
 from dataset_prep.llm.budget import spending
 from dataset_prep.persona_stage import Forecast, ensure_personas, forecast_personas
-from dataset_prep.split.stage import ensure_split, require_parts
-from dataset_prep.store.files import locked
+from dataset_prep.split.stage import ensure_split, require_parts, split_key
+from dataset_prep.store.files import locked, scratch_folder
 from dataset_prep.store.folder import DomainFolder
+from dataset_prep.store.ownership import input_paths
 
 
 @contextmanager
 def prepared_pair(
-    settings: PrepSettings, *, personas: bool = True, train_on_all: bool = False
+    settings: PrepSettings,
+    *,
+    personas: bool = True,
+    train_on_all: bool = False,
+    dry_run: bool = False,
 ) -> Iterator[tuple[DomainFolder, DomainFolder]]:
-    """Yield the fresh source and target folders. No other run changes them inside the block."""
-    with locked(settings.data_path / ".lock"), spending(settings.budget):
+    """Yield the fresh source and target folders. No other run changes them inside the block.
+
+    Args:
+        settings: What to prepare, and where.
+        personas: Also write and encode the personas and the items' texts.
+        train_on_all: Hold nothing out, for a refit.
+        dry_run: Only split, and replace nothing. Where another split lies in `data_path`, the
+            folders are temporary ones.
+    """
+    root = settings.data_path / "_all_rows" if train_on_all else settings.data_path
+    folders = [DomainFolder(root, domain.dataset) for domain in settings.domains]
+    for folder in folders:
+        folder.protect(input_paths(settings))
+    with locked(settings.data_path / ".lock"), spending(settings.budget), ExitStack() as stack:
+        if dry_run and _would_replace(folders, settings):
+            apart = stack.enter_context(scratch_folder(settings.data_path, "dry-run"))
+            settings = settings.model_copy(update={"data_path": apart})
         source, target = ensure_split(settings, train_on_all=train_on_all)
-        if personas:
+        if personas and not dry_run:
             if not train_on_all:
                 # Source training stops early on these rows: say so before the long work.
                 require_parts(source, ["valid"])
@@ -27,6 +47,18 @@ def prepared_pair(
 
 
 def forecast_pair(settings: PrepSettings, *, train_on_all: bool = False) -> Forecast:
-    """Split the pair, and tell which calls its personas and vectors would take."""
-    with prepared_pair(settings, personas=False, train_on_all=train_on_all) as folders:
+    """Split the pair, and tell which calls its personas and vectors would take.
+
+    Args:
+        settings: As for `prepared_pair`.
+        train_on_all: As for `prepared_pair`.
+    """
+    with prepared_pair(settings, train_on_all=train_on_all, dry_run=True) as folders:
         return forecast_personas(folders, settings)
+
+
+def _would_replace(folders: list[DomainFolder], settings: PrepSettings) -> bool:
+    if not any(folder.manifest.exists() for folder in folders):
+        return False
+    key = split_key(settings)
+    return not all(folder.is_fresh("split", key) for folder in folders)

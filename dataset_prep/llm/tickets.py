@@ -42,7 +42,7 @@ class Tickets:
 
     def covering(self, keys: Collection[str]) -> Iterator[Ticket]:
         """The batches that were asked for any of `keys`."""
-        for path in sorted(self._folder.glob("[!.]*.json")):
+        for path in sorted(self._folder.glob("[0-9a-f]" * 16 + ".json")):
             content = parse_json(path.read_bytes())
             try:
                 check_format(content["format_version"], FORMAT_VERSION, path)

@@ -2,7 +2,6 @@
 
 import glob
 import os
-import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,6 +11,7 @@ import duckdb
 import pandas as pd
 
 from dataset_prep.errors import InputError
+from dataset_prep.store.files import scratch_folder
 
 MEMORY_LIMIT = "1500MB"
 # Each thread has buffers outside that limit.
@@ -20,27 +20,28 @@ MOST_THREADS = 4
 
 @contextmanager
 def open_database(scratch: Path) -> Iterator[duckdb.DuckDBPyConnection]:
-    """A database that spills into the folder `scratch`, which is emptied before and after."""
-    shutil.rmtree(scratch, ignore_errors=True)
-    scratch.mkdir(parents=True)
-    config: dict[str, Any] = {
-        "memory_limit": MEMORY_LIMIT,
-        "threads": min(MOST_THREADS, os.cpu_count() or 1),
-        "temp_directory": str(scratch),
-        "autoinstall_known_extensions": False,
-    }
-    try:
-        with duckdb.connect(config=config) as database:
-            # Its bar would go to standard output, among a command's results.
-            database.execute("SET enable_progress_bar = false")
-            yield database
-    except (duckdb.IOException, duckdb.OutOfMemoryException) as error:
-        raise InputError(
-            f"Reading stopped: {first_line(error)} Free some disk space where data_path and "
-            "raw_dir lie, and run the command again."
-        ) from None
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)
+    """Yield a database that spills to disk. The caller holds the lock on that folder's parent.
+
+    Args:
+        scratch: Names the `scratch_folder` to spill into. A folder of that very name is not used.
+    """
+    with scratch_folder(scratch.parent, scratch.name) as folder:
+        config: dict[str, Any] = {
+            "memory_limit": MEMORY_LIMIT,
+            "threads": min(MOST_THREADS, os.cpu_count() or 1),
+            "temp_directory": str(folder),
+            "autoinstall_known_extensions": False,
+        }
+        try:
+            with duckdb.connect(config=config) as database:
+                # Its bar would go to standard output, among a command's results.
+                database.execute("SET enable_progress_bar = false")
+                yield database
+        except (duckdb.IOException, duckdb.OutOfMemoryException) as error:
+            raise InputError(
+                f"The work stopped: {first_line(error)} Free some disk space where data_path and "
+                "raw_dir lie, and run the command again."
+            ) from None
 
 
 def sql_text(text: object) -> str:

@@ -2,6 +2,7 @@
 
 import shutil
 import sys
+from collections.abc import Iterable
 from http import HTTPStatus
 from http.client import HTTPException
 from pathlib import Path
@@ -15,7 +16,8 @@ from tqdm import tqdm
 from dataset_prep.config.preparation import PrepSettings
 from dataset_prep.errors import InputError
 from dataset_prep.sources.amazon.files import check_whole, locate, published_names
-from dataset_prep.store.files import locked
+from dataset_prep.store.files import locked, private_path, writing_to
+from dataset_prep.store.ownership import require_replaceable
 
 FOLDERS = {"reviews": "benchmark/0core/rating_only", "metadata": "raw/meta_categories"}
 TIMEOUT_SECONDS = 60
@@ -29,7 +31,11 @@ _WITHOUT_THEM = (
 
 
 def ensure_files(settings: PrepSettings) -> None:
-    """Nothing is sent anywhere before the user agrees."""
+    """Fetch the files that the domains lack. Nothing is sent anywhere before the user agrees.
+
+    Args:
+        settings: The domains, `raw_dir`, `amazon_url`, and the consent in `download`.
+    """
     missing = _missing(settings)
     if not missing:
         return
@@ -77,8 +83,9 @@ def _agrees(download: bool | None, listing: str) -> bool:
 
 
 def _download_all(urls: dict[str, str], raw_dir: Path, show_progress: bool) -> None:
+    _require_free(raw_dir, urls)
     sizes = {name: _remote_size(url) for name, url in urls.items()}
-    partials = {name: raw_dir / f".download-{name}" for name in urls}
+    partials = {name: private_path(raw_dir, f"download-{name}") for name in urls}
     needed = sum((sizes[name] or 0) - _size(partials[name]) for name in urls)
     free = shutil.disk_usage(raw_dir).free
     if needed > free:
@@ -98,7 +105,14 @@ def _download_all(urls: dict[str, str], raw_dir: Path, show_progress: bool) -> N
             raise InputError(
                 f"{url} arrived damaged and was removed. Run the command again to fetch it anew."
             ) from None
+        # The user may have put their own copy there meanwhile.
+        _require_free(raw_dir, [name])
         partials[name].replace(raw_dir / name)
+
+
+def _require_free(raw_dir: Path, names: Iterable[str]) -> None:
+    paths = (raw_dir / name for name in names)
+    require_replaceable(paths, lambda path: False, cure="Run the command again if it is whole.")
 
 
 def _remote_size(url: str) -> int | None:
@@ -132,6 +146,7 @@ def _download(url: str, partial: Path, size: int | None, bar: tqdm) -> None:
 def _append_rest(url: str, partial: Path, bar: tqdm) -> None:
     request = Request(url, headers={"Range": f"bytes={_size(partial)}-"})
     with (
+        writing_to(partial.parent),
         urlopen(request, timeout=TIMEOUT_SECONDS) as reply,
         # A server that cannot resume sends the file from its start.
         partial.open("ab" if reply.status == HTTPStatus.PARTIAL_CONTENT else "wb") as file,

@@ -4,18 +4,20 @@ Each user has a favourite department and price tier, the same in every category.
 the years, and a few draw most of the reviews.
 """
 
+import re
 import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
-from dataset_prep.errors import InputError
-from dataset_prep.sources.amazon.files import NAMES, SYNTHETIC_MARK, is_synthetic, present
+from dataset_prep.sources.amazon.files import NAMES, SYNTHETIC_MARK, open_raw, present
 from dataset_prep.sources.engine import open_database, sql_text
 from dataset_prep.store.files import locked, replacing
+from dataset_prep.store.ownership import require_replaceable
 
 DEPARTMENTS = ("Travel", "Kids", "Office", "Outdoor", "Music", "Fitness", "Craft", "Pets")
 TIERS = ("Basic", "Standard", "Premium")
@@ -27,6 +29,7 @@ REVIEWS_PER_ITEM = 20
 START, END = 1_325_376_000_000, 1_694_000_000_000
 _GROUPS = len(DEPARTMENTS) * len(TIERS)
 _BLOCK = 250_000
+_ITEM_ID = re.compile(SYNTHETIC_MARK.encode() + rb"[0-9A-F]{8}-\d")
 # Brings a line to the 500 bytes of an average real one, which a reader's speed depends on.
 _REVIEW_TEXT = "This review is synthetic, and no person wrote it or bought the item. " * 4
 
@@ -51,17 +54,27 @@ def write_synthetic(
     rating_only: bool = False,
     compress: bool = False,
 ) -> list[Path]:
-    """Write `reviews` reviews and the metadata for each category. Real files are never replaced."""
+    """Write reviews and metadata for each category, in place of earlier synthetic files only.
+
+    Args:
+        raw_dir: The folder to write to.
+        categories: Their names, as Amazon's files spell them.
+        reviews: How many in each category.
+        seed: One seed gives one set of files.
+        rating_only: Write the rating CSV, not review JSONL.
+        compress: Write gzip archives.
+
+    Returns:
+        The files that were written.
+    """
     written = []
     with locked(raw_dir / ".lock"), open_database(raw_dir / "_scratch") as database:
-        for path in _earlier_files(raw_dir, categories):
-            path.unlink()
+        earlier = _earlier_files(raw_dir, categories)
         for category in categories:
-            tag = zlib.crc32(category.encode())
-            random = np.random.default_rng([seed, tag])
+            random = np.random.default_rng([seed, zlib.crc32(category.encode())])
             catalogue = _draw_catalogue(random, max(reviews // REVIEWS_PER_ITEM, 4 * _GROUPS))
             blocks = _draw_reviews(random, catalogue, reviews, seed)
-            item_id = f"'{SYNTHETIC_MARK}{tag:08X}-' || item"
+            item_id = f"'{_item_prefix(category)}' || item"
             ending = ".gz" if compress else ""
             for name, content, query in (
                 (f"meta_{category}.jsonl", _item_table(catalogue), _metadata(category, item_id)),
@@ -80,20 +93,34 @@ def write_synthetic(
                             COMPRESSION {"gzip" if compress else "uncompressed"},
                             USE_TMP_FILE false)
                     """)
+            # Only now, so that a full disk loses nothing. A reader would prefer some of them.
+            for path in earlier.pop(category, set()).difference(written):
+                path.unlink()
     return written
 
 
-def _earlier_files(raw_dir: Path, categories: Sequence[str]) -> list[Path]:
-    paths = [
-        path
+def _item_prefix(category: str) -> str:
+    return f"{SYNTHETIC_MARK}{zlib.crc32(category.encode()):08X}-"
+
+
+def _earlier_files(raw_dir: Path, categories: Sequence[str]) -> dict[str, set[Path]]:
+    earlier = {
+        category: {
+            path for kind in NAMES["2023"] for path in present(raw_dir, category, "2023", kind)
+        }
         for category in categories
-        for kind in NAMES["2023"]
-        for path in present(raw_dir, category, "2023", kind)
-    ]
-    for path in paths:
-        if not is_synthetic(path):
-            raise InputError(f"{path} is not synthetic, so it stays. Choose another --raw_dir.")
-    return paths
+    }
+    paths = sorted(path for paths in earlier.values() for path in paths)
+    require_replaceable(paths, _is_wholly_synthetic, cure="Choose another --raw_dir.")
+    return earlier
+
+
+def _is_wholly_synthetic(path: Path) -> bool:
+    """Every line counts, since real reviews may have been added to a file of ours."""
+    with open_raw(path) as file:
+        lines = islice(file, int(".csv" in path.suffixes), None)
+        is_marked = (_ITEM_ID.search(line) is not None for line in lines)
+        return next(is_marked, False) and all(is_marked)
 
 
 def _draw_catalogue(random: np.random.Generator, count: int) -> _Catalogue:

@@ -167,3 +167,13 @@ def test_an_older_release_is_not_downloaded(mirror):
     with pytest.raises(InputError, match=f"lacks {ELEC}.csv or .*only the 2023 release"):
         fetch(mirror, **{"source_domain.amazon_release": 2018})
     assert mirror.requests == []
+
+
+def test_a_file_that_the_user_adds_meanwhile_stays(mirror):
+    def add_own_copy(start):
+        (mirror.raw / REVIEWS).write_bytes(b"mine")
+
+    mirror.breaks_at = add_own_copy
+    with pytest.raises(InputError, match="is not replaced"):
+        fetch(mirror)
+    assert arrived(mirror) == {REVIEWS: b"mine"}

@@ -63,9 +63,27 @@ def test_real_files_are_neither_replaced_nor_mixed_with_synthetic_ones(tmp_path)
     real = tmp_path / f"{HOME}.csv"
     before[real] = b"user_id,parent_asin,rating,timestamp\n"
     real.write_bytes(before[real])
-    with pytest.raises(InputError, match="is not synthetic, so it stays"):
+    with pytest.raises(InputError, match="is not replaced"):
         write_synthetic(tmp_path, [ELEC, HOME], 900)
     assert {path: path.read_bytes() for path in before} == before
     settings = {"raw_dir": tmp_path, "data_path": tmp_path / "prepared", "download": False}
     with pytest.raises(InputError, match=f"both real and synthetic files of {HOME}"):
         split(settings, preset="elec_home")
+
+
+@pytest.mark.parametrize("keeps_ours", [True, False])
+def test_a_file_with_any_real_line_stays(tmp_path, keeps_ours):
+    metadata, _ = write_synthetic(tmp_path, [ELEC], 500)
+    real = b'{"title": "SYNTHETIC-LEATHER case", "parent_asin": "B01"}\n'
+    content = metadata.read_bytes() * keeps_ours + real
+    metadata.write_bytes(content)
+    with pytest.raises(InputError, match="is not replaced"):
+        write_synthetic(tmp_path, [ELEC], 500)
+    assert metadata.read_bytes() == content
+
+
+def test_another_format_takes_the_place_of_the_earlier_one(tmp_path):
+    write_synthetic(tmp_path, [ELEC], 500, rating_only=True, compress=True)
+    (tmp_path / "_scratch").mkdir()
+    written = write_synthetic(tmp_path, [ELEC], 500)
+    assert set(tmp_path.glob("[!.]*")) == {*written, tmp_path / "_scratch"}
