@@ -1,105 +1,142 @@
 """A sentence-transformers model on this machine."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from functools import cached_property
+import json
+from collections.abc import Iterator, Sequence
+from itertools import islice
 from math import inf
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from safetensors import SafetensorError
 from tqdm.auto import tqdm
 
 from dataset_prep.config.encoder import EncoderSettings
+from dataset_prep.encoders.loading import cached_commit, load_model
 from dataset_prep.encoders.pieces import pool, split_text
+from dataset_prep.encoders.scripts import non_latin_words
 from dataset_prep.errors import InputError
 from dataset_prep.store.cache import Cache
 from dataset_prep.store.files import file_stamp, fingerprint
 
 TEXTS_A_COMMIT = 512
+# A text is unreadable with this share of unknown tokens in its non-Latin words.
+MOST_UNKNOWN = 0.25
+# Devices and batch sizes move a vector less than this, and other weights move it more.
+SAME_VECTOR = 0.9999
 
 
 class LocalEncoder:
+    """The model is loaded at the first text that the cache lacks."""
+
     def __init__(self, settings: EncoderSettings, show_progress: bool) -> None:
         self._settings = settings
         self._show_progress = show_progress
+        self._prefix = settings.text_prefix
+        self._loaded: Any = None
         folder = Path(settings.model).expanduser()
-        self._location = str(folder) if folder.is_dir() else settings.model
+        self._folder = folder if settings.model != "auto" and folder.is_dir() else None
         self.identity: dict[str, Any] = {"provider": "local", "model": settings.model}
-        if folder.is_dir():
+        if self._folder:
             # A folder can be trained further under the same name.
             files = sorted(path for path in folder.rglob("*") if path.is_file())
             self.identity["files"] = fingerprint([file_stamp(path) for path in files])
+        # Only when set, so that the keys of earlier caches still hold.
+        optional = {"revision": settings.revision, "prefix": self._prefix}
+        self.identity |= {name: value for name, value in optional.items() if value}
 
     def store(self, texts: Sequence[str], label: str, cache: Cache, for_items: bool) -> None:
+        """Encode those of `texts` that the cache lacks."""
         # Texts of like length share a batch, which saves padding.
         missing = sorted({text for text in texts if self._key(text) not in cache}, key=_by_length)
-        hide = not (missing and self._show_progress)
-        with tqdm(
-            total=len(missing), desc=label, unit="text", disable=hide or None, leave=False
-        ) as bar:
+        if not missing:
+            return
+        model = self._model(cache, texts)
+        hide = not self._show_progress or None
+        with tqdm(total=len(missing), desc=label, unit="text", disable=hide, leave=False) as bar:
             for start in range(0, len(missing), TEXTS_A_COMMIT):
                 block = missing[start : start + TEXTS_A_COMMIT]
-                vectors = (vector.tobytes() for vector in self._encode(block))
+                vectors = (vector.tobytes() for vector in self._encode(model, block))
                 cache.put(dict(zip(map(self._key, block), vectors, strict=True)))
                 bar.update(len(block))
 
-    def load(self, text: str, cache: Cache, for_items: bool) -> np.ndarray:
-        return np.frombuffer(cache[self._key(text)], "<f4")
+    def load(self, text: str, cache: Cache, for_items: bool) -> np.ndarray | None:
+        """The stored vector of `text`, if there is one."""
+        value = cache.get(self._key(text))
+        return None if value is None else np.frombuffer(value, "<f4")
+
+    def unreadable(self, texts: Sequence[str], cache: Cache, for_items: bool) -> list[str]:
+        """Those of `texts` whose non-Latin words the tokenizer reads largely as unknown."""
+        # Stored, so that a run whose vectors are all cached need not load the model.
+        key = fingerprint("unreadable", self.identity, texts)
+        if key not in cache:
+            tokenizer = self._model(cache, texts).tokenizer
+            lost = [text for text in texts if _unknown_share(tokenizer, text) > MOST_UNKNOWN]
+            cache.put({key: json.dumps(lost).encode()})
+        return json.loads(cache[key])
 
     def _key(self, text: str) -> str:
         return fingerprint(self.identity, text)
 
-    @cached_property
-    def _model(self) -> Any:
-        """Loaded at the first text that the cache lacks, since the import alone takes seconds."""
-        from sentence_transformers import SentenceTransformer
+    def _model(self, cache: Cache, texts: Sequence[str]) -> Any:
+        """A branch moves, so a cache keeps to the commit that its first vectors came from."""
+        settings = self._settings
+        if self._loaded is None and self._folder:
+            self._loaded = load_model(str(self._folder), None, settings)
+        if self._loaded is None:
+            key = fingerprint("commit", self.identity)
+            recorded = cache.get(key)
+            revision = recorded.decode() if recorded else settings.revision
+            model = load_model(settings.model, revision, settings)
+            if not recorded and (commit := cached_commit(settings.model, revision)):
+                self._require_same_weights(model, commit, cache, texts)
+                cache.put({key: commit.encode()})
+            self._loaded = model
+        return self._loaded
 
-        try:
-            with _no_loading_bar():
-                return SentenceTransformer(
-                    self._location, device=None if self._settings.use_gpu else "cpu"
-                )
-        except (OSError, SafetensorError, ValueError) as error:
-            cause = str(error).strip().partition("\n")[0]
+    def _require_same_weights(
+        self, model: Any, commit: str, cache: Cache, texts: Sequence[str]
+    ) -> None:
+        """Release 0.2.0 recorded no commit, so a few of its vectors are made again."""
+        stored = list(islice((text for text in texts if self._key(text) in cache), 3))
+        vectors = zip(stored, self._encode(model, stored), strict=True)
+        is_same = [
+            len(old := np.frombuffer(cache[self._key(text)], "<f4")) == len(new)
+            and old @ new >= SAME_VECTOR
+            for text, new in vectors
+        ]
+        if stored and not any(is_same):
             raise InputError(
-                f"The encoder '{self._settings.model}' did not load ({cause}). Set encoder.model "
-                "to a sentence-transformers model on the hub, or to a folder that holds one."
-            ) from None
+                f"The cached vectors of '{self._settings.model}' come from another revision than "
+                f"this machine has. Set encoder.revision to {commit} to encode all texts anew."
+            )
 
-    def _encode(self, texts: Sequence[str]) -> Iterator[np.ndarray]:
-        limit = self._model.max_seq_length or inf
+    def _encode(self, model: Any, texts: Sequence[str]) -> Iterator[np.ndarray]:
+        def count_tokens(text: str) -> int:
+            return len(model.tokenizer(self._prefix + text, verbose=False)["input_ids"])
+
+        limit = model.max_seq_length or inf
         # A text has fewer tokens than twice its bytes, so most need no counting.
         split = [
-            list(split_text(text, self._count_tokens, limit))
-            if 2 * len(text.encode()) > limit
+            list(split_text(text, count_tokens, limit))
+            if 2 * len((self._prefix + text).encode()) > limit
             else [(text, 1)]
             for text in texts
         ]
-        flat = [piece for pieces in split for piece, _ in pieces]
-        vectors = iter(self._model.encode(flat, normalize_embeddings=True, show_progress_bar=False))
+        flat = [self._prefix + piece for pieces in split for piece, _ in pieces]
+        options = {"normalize_embeddings": True, "show_progress_bar": False}
+        vectors = iter(model.encode(flat, **options) if flat else ())
         for pieces in split:
             yield pool([next(vectors) for _ in pieces], [length for _, length in pieces])
-
-    def _count_tokens(self, text: str) -> int:
-        return len(self._model.tokenizer(text, verbose=False)["input_ids"])
 
 
 def _by_length(text: str) -> tuple[int, str]:
     return len(text), text
 
 
-@contextmanager
-def _no_loading_bar() -> Iterator[None]:
-    """Hide transformers' own bar. Its `disable_progress_bar` would hide the hub's downloads too."""
-    from transformers.utils.logging import set_tqdm_hook
-
-    def hidden(factory: Callable[..., Any], args: tuple[Any, ...], options: dict[str, Any]) -> Any:
-        return factory(*args, **options | {"disable": True})
-
-    previous = set_tqdm_hook(hidden)
-    try:
-        yield
-    finally:
-        set_tqdm_hook(previous)
+def _unknown_share(tokenizer: Any, text: str) -> float:
+    unknown = getattr(tokenizer, "unk_token_id", None)
+    if unknown is None:
+        return 0.0
+    words = " ".join(non_latin_words(text))
+    tokens = tokenizer(words, add_special_tokens=False, verbose=False)["input_ids"]
+    return tokens.count(unknown) / max(len(tokens), 1)

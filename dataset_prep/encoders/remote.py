@@ -1,6 +1,7 @@
 """Embeddings from OpenAI or a compatible server."""
 
 from base64 import b64decode
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,8 +13,9 @@ from dataset_prep.encoders.pieces import pool, split_text
 from dataset_prep.errors import InputError
 from dataset_prep.llm.budget import spending
 from dataset_prep.llm.fetch import Estimate, Step, estimate, fetch
-from dataset_prep.llm.request import BadReply, Endpoint, Order, Request, likely_tokens, most_tokens
+from dataset_prep.llm.request import BadReply, Endpoint, Order, Request
 from dataset_prep.llm.service import Service
+from dataset_prep.llm.tokens import counts_if_cut, likely_tokens, most_tokens
 from dataset_prep.store.cache import Cache
 from dataset_prep.store.files import fingerprint
 
@@ -23,6 +25,8 @@ BLANK = "-"
 
 
 class RemoteEncoder:
+    """Its methods are those of `LocalEncoder`, and `estimate`."""
+
     def __init__(
         self, settings: EncoderSettings, cache_path: Path, show_progress: bool, budget: float
     ) -> None:
@@ -35,6 +39,7 @@ class RemoteEncoder:
             **settings.model_dump(include={"provider", "model", "max_text_bytes"}),
             "url": settings.url,
             "widths": [settings.width(for_items=False), settings.width(for_items=True)],
+            **({"prefix": settings.text_prefix} if settings.text_prefix else {}),
         }
 
     def store(self, texts: Sequence[str], label: str, cache: Cache, for_items: bool) -> None:
@@ -48,17 +53,35 @@ class RemoteEncoder:
                 f"{len(step.keys):,} texts. The others are stored, and a rerun asks only for these."
             )
 
-    def load(self, text: str, cache: Cache, for_items: bool) -> np.ndarray:
-        pieces = self._pieces(text)
-        vectors = [np.frombuffer(cache[self._key(piece, for_items)], "<f4") for piece, _ in pieces]
-        return pool(vectors, [length for _, length in pieces])
+    def load(self, text: str, cache: Cache, for_items: bool) -> np.ndarray | None:
+        vectors, lengths = [], []
+        for piece, length in self._pieces(text):
+            if (value := cache.get(self._key(piece, for_items))) is None:
+                return None
+            vectors.append(np.frombuffer(value, "<f4"))
+            lengths.append(length)
+        return pool(vectors, lengths)
+
+    def unreadable(self, texts: Sequence[str], cache: Cache, for_items: bool) -> list[str]:
+        """Those of `texts` whose stored vector is also that of a text with other letters."""
+        alike: dict[tuple[bytes, float], dict[str, str]] = defaultdict(dict)
+        for text in texts:
+            if (vector := self.load(text, cache, for_items)) is not None:
+                letters = "".join(filter(str.isalpha, text.casefold()))
+                # Batches of other sizes move the last digits.
+                alike[(vector > 0).tobytes(), round(float(vector.max()), 4)][letters] = text
+        return [text for group in alike.values() if len(group) > 1 for text in group.values()]
 
     def estimate(self, texts: Sequence[str], label: str, cache: Cache, for_items: bool) -> Estimate:
         return estimate(self._step(texts, label, for_items), cache, self._cache_path)
 
     def _pieces(self, text: str) -> list[tuple[str, int]]:
-        pieces = split_text(text.strip(), most_tokens, self._settings.max_text_bytes)
-        return [piece for piece in pieces if piece[0].strip()] or [(BLANK, 1)]
+        prefix = self._settings.text_prefix
+        limit = self._settings.max_text_bytes - most_tokens(prefix)
+        pieces = [
+            piece for piece in split_text(text.strip(), most_tokens, limit) if piece[0].strip()
+        ]
+        return [(prefix + piece, length) for piece, length in pieces or [(BLANK, 1)]]
 
     def _key(self, piece: str, for_items: bool) -> str:
         width = self._settings.width(for_items=for_items)
@@ -92,7 +115,8 @@ class RemoteEncoder:
         body: dict[str, Any] = {"model": self._settings.model, "input": texts}
         body |= {"encoding_format": "base64"} | ({"dimensions": width} if width else {})
         likely, most = sum(map(likely_tokens, texts)), sum(map(most_tokens, texts))
-        return Request(body, Order(list(pieces), width, (likely, 0), (most, 0)))
+        cut = [] if self._settings.is_hosted else [counts_if_cut(texts)]
+        return Request(body, Order(list(pieces), width, (likely, 0), (most, 0), cut))
 
 
 def _read(reply: Any, order: Order) -> list[bytes]:
@@ -121,4 +145,9 @@ def _decode(embedding: Any) -> np.ndarray:
     return np.array(embedding, "<f4")
 
 
-EMBEDDINGS = Endpoint("/v1/embeddings", "embeddings", _read)
+EMBEDDINGS = Endpoint(
+    "/v1/embeddings",
+    "embeddings",
+    _read,
+    "Lower encoder.max_text_bytes to about twice the tokens of the model's context.",
+)

@@ -5,7 +5,7 @@ import pytest
 from llm_server import OWN_WIDTH, good_reply, vector_for
 from llm_support import project_fixture  # noqa: F401
 
-from dataset_prep.config.encoder import EncoderSettings
+from dataset_prep.config.encoder import ENGLISH_MODEL, EncoderSettings
 from dataset_prep.encoders.cached import TextVectors
 from dataset_prep.errors import InputError
 from dataset_prep.store.prepared import read_personas, read_vectors
@@ -26,7 +26,7 @@ def remote(project, **settings):
 def reference():
     from sentence_transformers import SentenceTransformer
 
-    return SentenceTransformer(EncoderSettings().model, device="cpu")
+    return SentenceTransformer(ENGLISH_MODEL, device="cpu")
 
 
 def test_each_distinct_text_is_encoded_once(tmp_path, monkeypatch, reference):

@@ -1,0 +1,97 @@
+"""Loading a sentence-transformers model: from this machine if it is here, else from the hub."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from safetensors import SafetensorError
+
+from dataset_prep.config.encoder import EncoderSettings
+from dataset_prep.errors import InputError
+from dataset_prep.store.files import writing_to
+
+
+def load_model(location: str, revision: str | None, settings: EncoderSettings) -> Any:
+    """The model on the device that `settings` name. Importing the library alone takes seconds.
+
+    Args:
+        location: A folder, or a name on the hub.
+        revision: A commit, tag or branch of the latter.
+        settings: For `use_gpu` and `gpu_id`.
+    """
+    from sentence_transformers import SentenceTransformer
+
+    load = partial(SentenceTransformer, location, revision=revision, device=_device(settings))
+    try:
+        with _no_loading_bar(), writing_to(Path("the model hub's cache (HF_HOME)")):
+            # Asking an unreachable hub first would take minutes of retries.
+            if _cached_file(location, "modules.json", revision) is not None:
+                # A download that broke off fails in many ways, and the hub completes it.
+                with suppress(Exception):
+                    model = load(local_files_only=True)
+                    if _has_vocabulary(model):
+                        return model
+            return load()
+    except (OSError, SafetensorError, ValueError) as error:
+        cause = str(error).strip().partition("\n")[0]
+        at = f" at revision {revision}" if revision else ""
+        raise InputError(
+            f"The encoder '{location}' did not load{at} ({cause}). Set encoder.model to a "
+            "sentence-transformers model on the hub, or to a folder that holds one"
+            + (", and encoder.revision to a commit or branch that it has." if revision else ".")
+        ) from None
+
+
+def cached_commit(name: str, revision: str | None) -> str | None:
+    """The commit that a revision of a hub model stands for on this machine, once it is loaded."""
+    files = (_cached_file(name, file, revision) for file in ("modules.json", "config.json"))
+    return next((Path(file).parent.name for file in files if isinstance(file, str)), None)
+
+
+def _cached_file(name: str, file: str, revision: str | None) -> object:
+    """Its path, or a marker that the model has no such file, or None if that is unknown."""
+    from huggingface_hub import try_to_load_from_cache
+
+    folder = os.environ.get("SENTENCE_TRANSFORMERS_HOME")
+    # The library takes a bare name for one of its own models.
+    for repository in [name] if "/" in name else [f"sentence-transformers/{name}", name]:
+        with suppress(ValueError):
+            if (found := try_to_load_from_cache(repository, file, folder, revision)) is not None:
+                return found
+    return None
+
+
+def _has_vocabulary(model: Any) -> bool:
+    """Without its files, transformers builds a tokenizer of special tokens alone."""
+    special = getattr(model.tokenizer, "all_special_tokens", None)
+    return special is None or len(model.tokenizer) > len(special)
+
+
+def _device(settings: EncoderSettings) -> str | None:
+    import torch
+
+    if not settings.use_gpu:
+        return "cpu"
+    if not torch.cuda.is_available():
+        return None
+    if settings.gpu_id >= (count := torch.cuda.device_count()):
+        raise InputError(f"There is no GPU {settings.gpu_id}. Set gpu_id below {count}.")
+    return f"cuda:{settings.gpu_id}"
+
+
+@contextmanager
+def _no_loading_bar() -> Iterator[None]:
+    """Hide transformers' own bar. Its `disable_progress_bar` would hide the hub's downloads too."""
+    from transformers.utils.logging import set_tqdm_hook
+
+    def hidden(factory: Callable[..., Any], args: tuple[Any, ...], options: dict[str, Any]) -> Any:
+        return factory(*args, **options | {"disable": True})
+
+    previous = set_tqdm_hook(hidden)
+    try:
+        yield
+    finally:
+        set_tqdm_hook(previous)
