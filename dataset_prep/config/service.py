@@ -2,15 +2,18 @@
 
 import os
 import re
-from typing import Literal
+from typing import Annotated, Literal
 from urllib.parse import urlsplit
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, field_validator
 
+from dataset_prep.config.hosted_models import HOSTED_MODELS
 from dataset_prep.config.section import Section
 from dataset_prep.errors import InputError
 
 HOSTED_URL = "https://api.openai.com/v1"
+# Ollama's on most GPUs.
+LOCAL_CONTEXT_TOKENS = 4096
 
 
 class ServiceSettings(Section):
@@ -52,6 +55,11 @@ class ServiceSettings(Section):
         return self.base_url in (None, HOSTED_URL)
 
     @property
+    def is_hosted(self) -> bool:
+        """Whether the model is OpenAI's, which refuses a long input and never cuts it short."""
+        return self.url == HOSTED_URL or (self.is_openai and self.model in HOSTED_MODELS)
+
+    @property
     def key_variable(self) -> str | None:
         return self.api_key_env or ("OPENAI_API_KEY" if self.is_openai else None)
 
@@ -61,10 +69,19 @@ class ChatSettings(ServiceSettings):
 
     model: str = Field(default="gpt-6-luna", min_length=1)
     output_price: NonNegativeFloat | None = None
+    cache_write_price: NonNegativeFloat | None = None
+    context_tokens: Annotated[int, Field(ge=1024)] | Literal["auto"] | None = "auto"
     reasoning_effort: str | None = "auto"
     max_tokens: PositiveInt | None = 1000
     max_tokens_name: Literal["auto", "max_tokens", "max_completion_tokens"] = "auto"
     response_format: Literal["json_schema", "json_object"] | None = "json_schema"
+
+    @property
+    def context(self) -> int | None:
+        """The tokens that a prompt and its reply must fit into, where a server may cut them."""
+        if self.context_tokens == "auto":
+            return None if self.is_hosted else LOCAL_CONTEXT_TOKENS
+        return self.context_tokens
 
 
 def _checked_url(url: str) -> str:

@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from http import HTTPStatus
 from itertools import takewhile
 from typing import Any
 
@@ -11,6 +12,7 @@ from openai import APIError, APIStatusError, NotFoundError, OpenAI
 from openai.types import Batch
 
 from dataset_prep.errors import InputError
+from dataset_prep.llm.billing import billing_cure
 from dataset_prep.llm.job import Job
 from dataset_prep.llm.request import Request, compact_json, parse_json
 from dataset_prep.llm.service import Fault, Kind
@@ -112,7 +114,12 @@ class Batches:
         faults = dict.fromkeys(ticket.orders, unanswered)
         for result in self._results(batch):
             name, response = result["custom_id"], result.get("response")
-            if name not in faults or not response:
+            if name not in faults:
+                continue
+            if not response:
+                error = result.get("error") or {}
+                if billing_cure(0, [str(error.get("code"))], str(error.get("message"))):
+                    faults[name] = job.service.fault(HTTPStatus.PAYMENT_REQUIRED, error)
                 continue
             status, body = response.get("status_code", 200), response.get("body")
             if status != 200:
@@ -125,10 +132,10 @@ class Batches:
         if batch.status == "failed":
             errors = (batch.errors and batch.errors.data) or []
             cause = job.service.quote(errors[0].message if errors else "no reason was given")
-            job.stop(
-                f"The batch {batch.id} failed: {cause}. If it was too large for the account, "
-                f"lower {job.service.section}.batch_size."
+            cure = billing_cure(0, [str(error.code) for error in errors], cause) or (
+                f"If it was too large for the account, lower {job.service.section}.batch_size."
             )
+            job.stop(f"The batch {batch.id} failed: {cause}. {cure}")
         elif batch.status == "cancelled" and faults:
             # Somebody meant the spending to end.
             job.stop(f"The batch {batch.id} was cancelled.")

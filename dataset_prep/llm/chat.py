@@ -1,37 +1,36 @@
 """Chat requests whose reply is a JSON object of named texts."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from dataset_prep.config.hosted_models import HOSTED_MODELS
 from dataset_prep.config.service import ChatSettings
-from dataset_prep.llm.request import (
-    BadReply,
-    Endpoint,
-    Order,
-    Request,
-    compact_json,
-    likely_tokens,
-    most_tokens,
-    parse_json,
-)
+from dataset_prep.llm.request import BadReply, Endpoint, Order, Request, compact_json, parse_json
+from dataset_prep.llm.tokens import counts_if_cut, generous_tokens, likely_tokens, most_tokens
 from dataset_prep.store.files import fingerprint
 
 # Three or four sentences, as the prompts ask.
 LIKELY_TOKENS_A_TEXT = 80
 # What the budget holds back for a reply that has no limit.
 UNLIMITED_REPLY_TOKENS = 16_384
+# What a chat template adds around the messages.
+TEMPLATE_TOKENS = 100
 
 
 @dataclass(frozen=True)
 class Question:
-    """`data` is JSON and has a message to itself, so that no title can pass for an instruction."""
+    """`data` is JSON and has a message to itself, so that no title can pass for an instruction.
+
+    `abridged` is sent in place of `data` that would not fit the server's context. It is no part of
+    the key, so a stored reply stays in use whatever the context.
+    """
 
     instructions: str
     data: str
     fields: tuple[str, ...]
     temperature: float | None
+    abridged: str | None = None
 
 
 def question_key(question: Question, settings: ChatSettings) -> str:
@@ -39,6 +38,9 @@ def question_key(question: Question, settings: ChatSettings) -> str:
 
 
 def chat_request(question: Question, settings: ChatSettings) -> Request:
+    """The call that asks `question` of the model in `settings`."""
+    key = question_key(question, settings)
+    question = replace(question, data=question.abridged or question.data)
     content = _content(question, settings)
     # Neither of these shapes a whole reply, so changing them must not void stored ones.
     extras = _given({_limit_name(settings): settings.max_tokens})
@@ -47,12 +49,34 @@ def chat_request(question: Question, settings: ChatSettings) -> Request:
     most_output = settings.max_tokens or UNLIMITED_REPLY_TOKENS
     likely_output = min(LIKELY_TOKENS_A_TEXT * len(question.fields), most_output)
     order = Order(
-        keys=[question_key(question, settings)],
+        keys=[key],
         expects=list(question.fields),
         likely_tokens=(likely_tokens(read), likely_output),
         most_tokens=(most_tokens(read), most_output),
+        counts_if_cut=_counts_if_cut(question, settings.context),
     )
     return Request(content | extras, order)
+
+
+def fits(instructions: str, data: str, settings: ChatSettings) -> bool:
+    """Whether a prompt leaves room for its reply in the server's context."""
+    if settings.context is None:
+        return True
+    reply = min(settings.max_tokens or UNLIMITED_REPLY_TOKENS, settings.context // 4)
+    return generous_tokens(instructions + data) + TEMPLATE_TOKENS + reply <= settings.context
+
+
+def is_reply(value: bytes) -> bool:
+    """Whether a stored value has the shape of a reply."""
+    texts = parse_json(value)
+    return isinstance(texts, dict) and bool(texts) and all(map(_is_text, texts.values()))
+
+
+def _counts_if_cut(question: Question, context: int | None) -> list[tuple[int, int]]:
+    if context is None:
+        return []
+    # A prompt that just fills the context was cut to it.
+    return [counts_if_cut([question.instructions + question.data]), (context - 4, context + 1)]
 
 
 def model_parameters(settings: ChatSettings) -> dict[str, Any]:
@@ -108,7 +132,10 @@ def _read(reply: Any, order: Order) -> list[bytes]:
     if refusal or ending == "content_filter":
         raise BadReply("The model refused or was filtered; try again or change persona.model.")
     if ending == "length":
-        raise BadReply("The reply was cut off; raise persona.max_tokens.")
+        raise BadReply(
+            "The reply was cut off; raise persona.max_tokens. If the model thinks first, "
+            "set persona.reasoning_effort to none."
+        )
     # A server that does not enforce the schema often puts the JSON in a code fence.
     texts = parse_json(re.sub(r"\A```(json)?|```\Z", "", str(content).strip()))
     if not (
@@ -132,4 +159,10 @@ def _is_text(value: Any) -> bool:
     )
 
 
-CHAT = Endpoint("/v1/chat/completions", "chat.completions", _read)
+CHAT = Endpoint(
+    "/v1/chat/completions",
+    "chat.completions",
+    _read,
+    "Give the server a longer context (for Ollama, OLLAMA_CONTEXT_LENGTH) or lower "
+    "persona.history, and set persona.context_tokens to the server's context.",
+)

@@ -94,7 +94,8 @@ class DirectCalls:
     def _turned_away(self, call: _Call, fault: Fault) -> None:
         job, is_limit = self._job, fault.kind is Kind.RATE_LIMIT
         if fault.maybe_billed and self._pace.answered:
-            job.charge(call.request.order.likely_tokens, batch=False)
+            # The reply that was lost may have been as long as any.
+            job.charge(call.request.order.most_tokens, batch=False)
         is_passing = is_limit or fault.kind is Kind.OUTAGE
         if is_passing and not self._pace.slow_down(
             call.sent_at, fault.retry_after, reached=not fault.maybe_billed

@@ -77,4 +77,8 @@ def fetch(
         finally:
             if job.usage.calls:
                 log.info("%s used %s", step.label, job.usage)
-    return job.shortfall if step.missing(cache) else None
+    if not step.missing(cache):
+        return None
+    if job.shortfall is None:
+        raise cache.lost_entry()
+    return job.shortfall

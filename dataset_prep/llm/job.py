@@ -35,7 +35,14 @@ class Job:
 
     def take_reply(self, order: Order, reply: Any, *, batch: bool) -> Fault | None:
         """Charge for a reply and store it, or say what is wrong with it."""
-        self.charge(_reported_tokens(reply) or order.likely_tokens, batch=batch)
+        tokens = _reported_tokens(reply)
+        self.charge(tokens or order.likely_tokens, batch=batch, written=_cache_writes(reply))
+        if tokens and any(start <= tokens[0] < end for start, end in order.counts_if_cut):
+            return Fault(
+                Kind.FATAL,
+                f"{self.service.url} read only {tokens[0]:,} tokens of a longer input, so its "
+                f"reply was not stored. {self.endpoint.cure_if_cut}",
+            )
         try:
             values = self.endpoint.read(reply, order)
         except BadReply as problem:
@@ -47,8 +54,9 @@ class Job:
         self._bar.update(len(values))
         return None
 
-    def charge(self, tokens: tuple[int, int], *, batch: bool) -> None:
-        usage = self.service.usage(tokens, batch=batch)
+    def charge(self, tokens: tuple[int, int], *, batch: bool, written: int | None = None) -> None:
+        """Count one call against the budget. The arguments are those of `Service.usage`."""
+        usage = self.service.usage(tokens, batch=batch, written=written)
         self.usage += usage
         self.budget.spent += usage
 
@@ -86,6 +94,13 @@ class Job:
         commonest, _ = Counter(self._given_up).most_common(1)[0]
         limit = f"{self.service.section}.attempts ({self.service.settings.attempts})"
         return f"Some requests used up {limit}. {commonest}"
+
+
+def _cache_writes(reply: Any) -> int | None:
+    try:
+        return max(int(reply["usage"]["prompt_tokens_details"]["cache_write_tokens"]), 0)
+    except (KeyError, TypeError, ValueError):
+        return None
 
 
 def _reported_tokens(reply: Any) -> tuple[int, int] | None:

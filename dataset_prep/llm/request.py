@@ -2,12 +2,8 @@
 
 import json
 from collections.abc import Callable
-from dataclasses import dataclass
-from math import ceil
+from dataclasses import dataclass, field
 from typing import Any
-
-# Estimates need no tokenizer this way. benchmarks/llm_cost.py checks the figure against one.
-BYTES_A_TOKEN = 3.7
 
 
 class BadReply(Exception):
@@ -23,6 +19,8 @@ class Order:
     expects: Any
     likely_tokens: tuple[int, int]
     most_tokens: tuple[int, int]
+    # Ranges of reported input tokens, ends excluded, that show the input to have been cut short.
+    counts_if_cut: list[tuple[int, int]] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -40,6 +38,7 @@ class Endpoint:
     # The attribute of the SDK's client that serves the path.
     resource: str
     read: Callable[[Any, Order], list[bytes]]
+    cure_if_cut: str
 
 
 def compact_json(content: Any) -> str:
@@ -52,12 +51,3 @@ def parse_json(content: str | bytes) -> Any:
         return json.loads(content)
     except ValueError:
         return None
-
-
-def most_tokens(text: str) -> int:
-    """No token is shorter than a byte."""
-    return len(text.encode())
-
-
-def likely_tokens(text: str) -> int:
-    return ceil(most_tokens(text) / BYTES_A_TOKEN)

@@ -7,8 +7,9 @@ from enum import Enum, auto
 from typing import TYPE_CHECKING, Any
 
 from dataset_prep.config.hosted_models import HOSTED_MODELS
-from dataset_prep.config.service import ServiceSettings
+from dataset_prep.config.service import ChatSettings, ServiceSettings
 from dataset_prep.errors import InputError
+from dataset_prep.llm.billing import billing_cure
 from dataset_prep.llm.budget import Usage
 
 if TYPE_CHECKING:
@@ -17,7 +18,9 @@ if TYPE_CHECKING:
 BATCH_DISCOUNT = 0.5
 CONNECT_SECONDS = 10.0
 LONGEST_MESSAGE = 300
-_NO_MONEY = {"insufficient_quota", "billing_not_active", "billing_hard_limit_reached"}
+# What OpenAI's models add to the input price, taken for any model whose own price is unknown.
+CACHE_WRITE_MARKUP = 1.25
+SHORTEST_CACHED_PROMPT = 1024
 _ONE_INPUT = {
     "context_length_exceeded",
     "exceed_context_size_error",
@@ -46,23 +49,51 @@ class Fault:
 
 
 class Service:
-    def __init__(
-        self, settings: ServiceSettings, section: str, output_price: float | None = 0.0
-    ) -> None:
-        """`section` is the block of settings that messages point to."""
+    """A model on a server.
+
+    Args:
+        settings: How to reach it, and any prices that the user gave.
+        section: The block of settings that messages point to.
+    """
+
+    def __init__(self, settings: ServiceSettings, section: str) -> None:
         self.settings = settings
         self.section = section
         self.url = settings.url
-        self._output_price = output_price
 
-    def usage(self, tokens: tuple[int, int], *, batch: bool) -> Usage:
-        """One call with these input and output tokens."""
+    def usage(self, tokens: tuple[int, int], *, batch: bool, written: int | None = None) -> Usage:
+        """One call.
+
+        Args:
+            tokens: Its input and output tokens.
+            batch: It goes through the Batch API.
+            written: The input tokens that the service wrote to its prompt cache. Where that is
+                unknown, it is taken to write all that it can.
+        """
         input_price, output_price = self._prices()
-        dollars = (tokens[0] * input_price + tokens[1] * output_price) / 1e6
+        write_price = self._cache_write_price(input_price)
+        if written is None:
+            is_cached = tokens[0] >= SHORTEST_CACHED_PROMPT and write_price > input_price
+            written = tokens[0] if is_cached else 0
+        dollars = (tokens[0] - written) * input_price + written * write_price
+        dollars = (dollars + tokens[1] * output_price) / 1e6
         return Usage(1, *tokens, dollars * BATCH_DISCOUNT if batch else dollars)
 
+    def _cache_write_price(self, input_price: float) -> float:
+        settings, listed = self.settings, HOSTED_MODELS.get(self.settings.model)
+        if not isinstance(settings, ChatSettings):
+            return input_price
+        if settings.cache_write_price is not None:
+            return settings.cache_write_price
+        if listed is None:
+            return input_price * CACHE_WRITE_MARKUP
+        return input_price * (listed.cache_write_price or listed.input_price) / listed.input_price
+
     def _prices(self) -> tuple[float, float]:
-        given = {"input_price": self.settings.input_price, "output_price": self._output_price}
+        given = {
+            "input_price": self.settings.input_price,
+            "output_price": getattr(self.settings, "output_price", 0.0),
+        }
         listed = HOSTED_MODELS.get(self.settings.model)
         unset = [f"{self.section}.{name}" for name, price in given.items() if price is None]
         # A server that takes no key has nobody to bill.
@@ -130,8 +161,8 @@ class Service:
         codes = {str(details.get("code")), str(details.get("type"))}
         said = f"{self.url} answered {status}: {self.quote(details.get('message') or error)}."
         section, variable = self.section, self.settings.key_variable
-        if codes & _NO_MONEY or status == 402:
-            return Fault(Kind.FATAL, f"{said} The account's quota is spent; add credit to it.")
+        if cure := billing_cure(status, codes, str(details.get("message") or error)):
+            return Fault(Kind.FATAL, f"{said} {cure}")
         if status == 404 or "model_not_found" in codes:
             cure = f"Check {section}.model ('{self.settings.model}') and {section}.base_url."
             return Fault(Kind.FATAL, f"{said} {cure}")
@@ -147,7 +178,10 @@ class Service:
         if status in (408, 409) or status >= 500:
             return Fault(Kind.OUTAGE, f"{said} Try again later.", retry_after)
         if codes & _ONE_INPUT:
-            return Fault(Kind.BAD_INPUT, said)
+            is_long = any("context" in code for code in codes)
+            shorter = "persona.history" if section == "persona" else "encoder.max_text_bytes"
+            cure = f" Give the server a longer context, or lower {shorter}." if is_long else ""
+            return Fault(Kind.BAD_INPUT, said + cure)
         cure = f"Check the {section} settings; null leaves out a parameter that the server lacks."
         return Fault(Kind.REJECTED, f"{said} {cure}")
 

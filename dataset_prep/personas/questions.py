@@ -1,7 +1,8 @@
 """What the LLM is asked (Eq. 9, 17 and 18). No user id or item id is in it."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,7 @@ import pandas as pd
 
 from dataset_prep.config.persona import PersonaSettings
 from dataset_prep.errors import InputError
-from dataset_prep.llm.chat import Question
+from dataset_prep.llm.chat import Question, fits
 from dataset_prep.llm.request import compact_json
 from dataset_prep.personas.database import CRITERIA, UserLevels
 from dataset_prep.personas.evidence import SINGLE, Evidence
@@ -22,6 +23,7 @@ DESCRIPTION = "description"
 SAMPLED_ITEMS = 50
 # In characters. Past these, a listing is mostly keywords that would only be paid for.
 LONGEST = {"title": 120, "description": 300}
+ABRIDGED_DESCRIPTION = 100
 
 _HISTORY_COLUMNS = {
     "title": "title",
@@ -43,10 +45,23 @@ class Questions:
         }
 
     def about_domain(self, domain: Evidence) -> Question:
+        """The question for the domain's description, abridged if the context is too short."""
+        settings = self._settings
+
+        def asked(columns: list[str], rows: list[tuple[Any, ...]]) -> Question:
+            data = {"domain": domain.name, "items": {"columns": columns, "rows": rows}}
+            return self._ask(DESCRIPTION, data, [DESCRIPTION], settings.description_temperature)
+
         sample = _sample_items(domain.items)[["title", "category", "description"]]
-        columns, rows = _table(sample)
-        data = {"domain": domain.name, "items": {"columns": columns, "rows": rows}}
-        return self._ask(DESCRIPTION, data, [DESCRIPTION], self._settings.description_temperature)
+        whole = asked(*_table(sample))
+        if fits(whole.instructions, whole.data, settings):
+            return whole
+        for table in _ever_shorter(sample):
+            abridged = asked(*table).data
+            if fits(whole.instructions, abridged, settings):
+                break
+        # If not even one item fits, the server's count of tokens has the last word.
+        return replace(whole, abridged=abridged)
 
     def about_users(self, domain: Evidence, description: str) -> dict[str, Question]:
         """A question for each user who has evidence for some persona."""
@@ -101,6 +116,14 @@ def _sample_items(items: pd.DataFrame) -> pd.DataFrame:
     by_count = items.sort_index().sort_values("train_count", ascending=False, kind="stable")
     rest = by_count[SAMPLED_ITEMS:].sort_values("quality", ascending=False, kind="stable")
     return pd.concat([by_count[:SAMPLED_ITEMS], rest[:SAMPLED_ITEMS]])
+
+
+def _ever_shorter(sample: pd.DataFrame) -> Iterator[tuple[list[str], list[tuple[Any, ...]]]]:
+    """Descriptions go first. Then the items thin out evenly, the frequent and the best rated."""
+    yield _table(sample.assign(description=_cells(sample.description, ABRIDGED_DESCRIPTION)))
+    columns, rows = _table(sample.drop(columns="description"))
+    for count in range(len(rows), 0, -1):
+        yield columns, [rows[place * len(rows) // count] for place in range(count)]
 
 
 def _by_level(levels: UserLevels) -> dict[str, Any]:

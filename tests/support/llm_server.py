@@ -71,6 +71,7 @@ class LLMServer(ThreadingHTTPServer):
         self.files, self.batches = {}, {}
         # The status that each new batch ends with, then "completed".
         self.endings = []
+        self.batch_error = {"code": "token_limit_exceeded", "message": "Too many queued."}
         self.hold_batches = self.drop_batch_creation = False
         self.polled = threading.Event()
         self.uploads = 0
@@ -142,7 +143,7 @@ class LLMServer(ThreadingHTTPServer):
             "size": len(requests),
             "output_file_id": self._keep(good) if good else None,
             "error_file_id": self._keep(bad) if bad else None,
-            "errors": {"data": [{"message": "Too many queued."}]} if status == "failed" else None,
+            "errors": {"data": [self.batch_error]} if status == "failed" else None,
         }
         self.batches[batch["id"]] = batch
         return batch

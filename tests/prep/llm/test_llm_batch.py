@@ -127,3 +127,10 @@ def test_a_server_without_batches_says_so_and_then_serves_directly(project):
         project.prepare(persona__batch=True)
     project.prepare()
     assert len(server.persona_calls) == 2 * USERS
+
+
+def test_a_batch_that_fails_for_money_says_so(project):
+    project.server.endings = ["failed"]
+    project.server.batch_error = {"code": "project_spend_limit_exceeded", "message": "No."}
+    with pytest.raises(InputError, match="spend limit of the key's project"):
+        project.prepare(persona__batch=True)

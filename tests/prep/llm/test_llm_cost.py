@@ -6,9 +6,11 @@ import pytest
 from llm_server import good_reply, is_persona
 from llm_support import USERS, project_fixture  # noqa: F401
 
+from dataset_prep.config.service import ChatSettings
 from dataset_prep.encoders.cached import encode_item_texts
 from dataset_prep.errors import InputError
 from dataset_prep.llm.budget import spending
+from dataset_prep.llm.service import Service
 from dataset_prep.prepare import forecast_pair, prepared_pair
 
 
@@ -86,3 +88,29 @@ def test_a_dry_run_counts_the_refit(project):
     output = project.command("--dry_run", "--refit=true").output
     assert "Personas, to refit (gpt-6-luna): 24 calls" in output
     assert project.server.calls == []
+
+
+def test_cache_writes_are_charged_at_their_own_price(project):
+    def writing(body):
+        status, reply, headers = good_reply(body)
+        usage = {"prompt_tokens": 2000, "prompt_tokens_details": {"cache_write_tokens": 1600}}
+        return is_persona(body) and (status, reply | {"usage": usage}, headers)
+
+    project.server.script = writing
+    dollars = 24 * (400 * 0.10 + 1600 * 0.125) / 1e6
+    assert f"48,000 tokens in, 0 tokens out, ${dollars:.4f}" in project.command().output
+
+
+@pytest.mark.parametrize(
+    "settings, price",
+    [
+        ({}, 0.125),
+        ({"model": "gpt-4o"}, 2.5),
+        ({"input_price": 2}, 2.5),
+        ({"model": "new", "input_price": 4, "output_price": 1}, 5),
+        ({"cache_write_price": 7}, 7),
+    ],
+)
+def test_the_worst_case_writes_the_whole_prompt_to_the_cache(settings, price):
+    usage = Service(ChatSettings(**settings), "persona").usage((10**6, 0), batch=False)
+    assert usage.dollars == pytest.approx(price)

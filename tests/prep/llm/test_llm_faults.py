@@ -20,7 +20,16 @@ from recbole_multitap.config import load_settings
         (error(401, "invalid_api_key", f"Bad key {KEY}"), "Check the key in OPENAI_API_KEY"),
         (error(404, "model_not_found"), "Check persona.model ('gpt-6-luna')"),
         (error(429, "insufficient_quota"), "quota is spent"),
-        (error(429, "billing_not_active"), "quota is spent"),
+        (error(429, "billing_not_active"), "Billing is not active"),
+        (error(429, "credit_balance_exhausted"), "add credit"),
+        (error(429, "api_key_spend_limit_exceeded"), "this key's spend limit"),
+        (error(429, "organization_usage_limit_exceeded"), "a higher usage limit"),
+        (error(429, "team_limit_exceeded"), "billing settings"),
+        (error(400, "invalid_request_error", "Your credit balance is too low"), "add credit"),
+        (
+            (429, {"error": {"type": "insufficient_quota", "code": "usage_limit_exceeded"}}, {}),
+            "billing settings",
+        ),
         (error(400, "unsupported_value", "No temperature here"), "No temperature here"),
     ],
 )
