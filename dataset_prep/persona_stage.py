@@ -13,6 +13,7 @@ from dataset_prep.encoders.cached import TextVectors
 from dataset_prep.llm.budget import Usage, spending
 from dataset_prep.llm.chat import Question
 from dataset_prep.llm.fetch import Estimate
+from dataset_prep.personas import levels
 from dataset_prep.personas.database import missing_evidence
 from dataset_prep.personas.evidence import Evidence, Writing
 from dataset_prep.personas.llm_writer import LLMWriter, Preview
@@ -39,7 +40,8 @@ class Forecast:
 def persona_key(settings: PrepSettings) -> str:
     """All that decides the vectors, given the split. It does no work."""
     encoder = TextVectors.of(settings)
-    return fingerprint(_writer(settings).identity, encoder.identity, settings.encoder.item_titles)
+    with_titles = settings.encoder.item_titles
+    return fingerprint(levels.REVISION, _writer(settings).identity, encoder.identity, with_titles)
 
 
 def ensure_personas(folders: Sequence[DomainFolder], settings: PrepSettings) -> None:
@@ -124,10 +126,16 @@ class _Stages:
 
     def write_vectors(self) -> None:
         writings = self._unencoded()
+        if not writings:
+            return
         kinds = self._texts(writings)
+        # Both domains must share one model, even if only one's vectors are stale.
+        fresh = {f: _read_writing(f) for f in self._folders if f not in writings}
+        groups = [table for _, tables, _ in kinds + self._texts(fresh) for table in tables]
+        encoder = self._encoder.suited_to(*(_distinct([table]) for table in groups))
         # Both domains at once, so that one batch can serve them.
         for label, tables, for_items in kinds:
-            self._encoder.store(_distinct(tables), label, for_items=for_items)
+            encoder.store(_distinct(tables), label, for_items=for_items)
         for position, folder in enumerate(writings):
             files = [
                 (folder.persona_vectors, folder.persona_index),
@@ -136,18 +144,17 @@ class _Stages:
             folder.begin("vectors")
             for (label, tables, for_items), (vectors, index) in zip(kinds, files, strict=True):
                 texts = _distinct([tables[position]])
-                with replacing(vectors) as partial:
-                    self._encoder.encode(texts, label, for_items=for_items, into=partial)
+                encoder.save(texts, label, vectors, for_items=for_items)
                 _save_index(tables[position], texts, index)
             folder.finish(
                 "vectors",
                 self._vectors_key(folder),
                 [path for paths in files for path in paths],
-                encoder=self._encoder.identity,
+                encoder=encoder.identity | {"model": encoder.model},
             )
 
     def _texts_key(self, folder: DomainFolder) -> str:
-        return fingerprint(folder.record("split")["key"], self._writer.identity)
+        return fingerprint(folder.record("split")["key"], levels.REVISION, self._writer.identity)
 
     def _vectors_key(self, folder: DomainFolder) -> str:
         with_titles = self._settings.encoder.item_titles
@@ -156,10 +163,7 @@ class _Stages:
     def _unencoded(self) -> dict[DomainFolder, Writing]:
         """The fresh texts whose vectors are stale."""
         return {
-            folder: Writing(
-                folder.description.read_text(encoding="utf-8"),
-                read_personas(folder).personas.to_dict(),
-            )
+            folder: _read_writing(folder)
             for folder in self._folders
             if folder.is_fresh("personas", self._texts_key(folder))
             and not folder.is_fresh("vectors", self._vectors_key(folder))
@@ -178,13 +182,18 @@ class _Stages:
         return [("personas", personas, False), ("items", items, True)]
 
 
+def _read_writing(folder: DomainFolder) -> Writing:
+    description = folder.description.read_text(encoding="utf-8")
+    return Writing(description, read_personas(folder).personas.to_dict())
+
+
 def _save_writing(folder: DomainFolder, evidence: Evidence, writing: Writing, writer: str) -> None:
     with replacing(folder.description) as partial:
         partial.write_text(writing.description, encoding="utf-8")
     with replacing(folder.personas) as partial, partial.open("w", encoding="utf-8") as file:
-        for user, levels in evidence.database.items():
+        for user, entry in evidence.database.items():
             personas = writing.personas[user]
-            line = {"user_id": user, "writer": writer, "levels": levels, "personas": personas}
+            line = {"user_id": user, "writer": writer, "levels": entry, "personas": personas}
             file.write(json.dumps(line, ensure_ascii=False) + "\n")
 
 

@@ -1,11 +1,12 @@
 """What a persona writer is given, and what it gives back."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import pandas as pd
 
 from dataset_prep.personas.database import UserLevels, build_database, describe_items
+from dataset_prep.personas.levels import tertile_levels
 from dataset_prep.store.folder import DomainFolder
 from dataset_prep.store.prepared import read_items, read_training_interactions
 
@@ -30,6 +31,14 @@ class Evidence:
         rows = read_training_interactions(folder)
         items = describe_items(read_items(folder), rows, folder.name, item_statistics)
         return cls(folder.name, rows, items, build_database(rows, items))
+
+    def with_mid_rank_prices(self) -> Self | None:
+        """With the items' price levels as release 0.2.0 showed them, or None if none differs."""
+        items = self.items
+        bins = tertile_levels(items.price, items.category, items.is_seen, pin_ends=False)
+        if bins.equals(items.price_bin):
+            return None
+        return replace(self, items=items.assign(price_bin=bins))
 
     def latest_rows(self, count: int) -> pd.DataFrame:
         """Each user's last `count` rows, oldest first, with their items' columns."""

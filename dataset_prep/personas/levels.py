@@ -4,17 +4,28 @@ import numpy as np
 import pandas as pd
 
 LEVEL_NAMES = {1: "Low", 2: "Middle", 3: "High"}
+# Part of the key of prepared personas: raise it when a value can get another level.
+REVISION = 2
 
 
 def tertile_levels(
-    values: pd.Series, groups: pd.Series | None = None, reference: pd.Series | None = None
+    values: pd.Series,
+    groups: pd.Series | None = None,
+    reference: pd.Series | None = None,
+    *,
+    pin_ends: bool = True,
 ) -> pd.Series:
     """Each value's tertile (1, 2 or 3) within its group. A missing value or group gives NaN.
 
-    On untied values this is the paper's comparison with the 1/3 and 2/3 quantiles. Tied values
-    share the level of their middle rank, so a group of one, or of equal values, is all Middle.
-    The thresholds come from the entries that `reference` marks, or from the whole group where it
-    marks none.
+    On untied values this is the paper's comparison with the 1/3 and 2/3 quantiles. A group's
+    highest value is High and its lowest is Low, however many share it. Other tied values get the
+    level of their middle rank. A group of one, or of equal values, is all Middle.
+
+    Args:
+        values: What is ranked.
+        groups: Each value's group. Without them, all are one.
+        reference: Marks the entries that set the thresholds. A group with none marked uses all.
+        pin_ends: False gives the ends the level of their middle rank too.
     """
     group = np.zeros(len(values), int) if groups is None else pd.factorize(groups)[0]
     rank = pd.factorize(values, sort=True)[0]
@@ -28,10 +39,15 @@ def tertile_levels(
     ladder = np.sort(keys[marked])
     start = ladder.searchsorted(first_key)
     size = ladder.searchsorted(first_key + len(values)) - start
-    twice_mid_rank = ladder.searchsorted(keys) + ladder.searchsorted(keys, "right") - 2 * start - 1
+    below = ladder.searchsorted(keys) - start
+    above = start + size - ladder.searchsorted(keys, "right")
+    twice_mid_rank = below + size - above - 1
 
     # Whole numbers, because a rank can fall exactly on a threshold.
     position, third = 3 * twice_mid_rank, 2 * (size - 1)
     levels = 1 + (position >= third) + (position >= 2 * third)
-    levels[(size == 1) & (twice_mid_rank == 0)] = 2
+    if pin_ends:
+        levels[above == 0] = 3
+        levels[below == 0] = 1
+    levels[(above == 0) & (below == 0)] = 2
     return pd.Series(levels, index=values.index).where(known)

@@ -11,8 +11,8 @@ from dataset_prep.llm import chat
 from dataset_prep.llm.budget import spending
 from dataset_prep.llm.chat import Question
 from dataset_prep.llm.fetch import Estimate, Step, estimate, fetch
-from dataset_prep.llm.request import BYTES_A_TOKEN
 from dataset_prep.llm.service import Service
+from dataset_prep.llm.tokens import BYTES_A_TOKEN
 from dataset_prep.personas import questions
 from dataset_prep.personas.database import CRITERIA
 from dataset_prep.personas.evidence import SINGLE, Evidence, Writing
@@ -40,8 +40,7 @@ class LLMWriter:
         self._settings = settings
         self._persona = persona = settings.persona
         self._questions = Questions(persona)
-        self._service = Service(persona, "persona", persona.output_price)
-        self._cache_file = settings.cache_path / "replies.sqlite"
+        self._service = Service(persona, "persona")
         self.identity: dict[str, Any] = {
             **persona.model_dump(include=_DECISIVE_SETTINGS),
             **chat.model_parameters(persona),
@@ -52,7 +51,7 @@ class LLMWriter:
 
     def write(self, domains: Sequence[Evidence]) -> list[Writing]:
         """All domains share each step, so that one batch can serve them."""
-        with Cache(self._cache_file) as cache:
+        with self._cache() as cache:
             about_domains = [self._questions.about_domain(domain) for domain in domains]
             if cause := self._fetch(self._description_step(about_domains), cache):
                 raise InputError(f"{cause} No persona can be written without a domain description.")
@@ -71,7 +70,7 @@ class LLMWriter:
 
     def preview(self, domains: Sequence[Evidence]) -> Preview:
         """What `write` would ask and give. It makes no call."""
-        with Cache(self._cache_file) as cache:
+        with self._cache() as cache:
             about_domains = [self._questions.about_domain(domain) for domain in domains]
             descriptions, about_users = self._ask_users(domains, about_domains, cache)
             steps = self._description_step(about_domains), self._persona_step(about_users)
@@ -85,7 +84,23 @@ class LLMWriter:
         self, domains: Sequence[Evidence], about_domains: list[Question], cache: Cache
     ) -> tuple[list[str], list[dict[str, Question]]]:
         descriptions = [self._texts(question, cache)[DESCRIPTION] for question in about_domains]
-        return descriptions, list(map(self._questions.about_users, domains, descriptions))
+        pairs = zip(domains, descriptions, strict=True)
+        return descriptions, [self._about_users(*pair, cache) for pair in pairs]
+
+    def _about_users(self, domain: Evidence, description: str, cache: Cache) -> dict[str, Question]:
+        """A user whose own levels are the same keeps the reply that release 0.2.0 paid for, though
+        an item in the history had another price level then."""
+        asked = self._questions.about_users(domain, description)
+        earlier = domain.with_mid_rank_prices()
+        if earlier is None:
+            return asked
+        return asked | {
+            user: question
+            for user, question in self._questions.about_users(earlier, description).items()
+            if question != asked[user]
+            and self._key(question) in cache
+            and self._key(asked[user]) not in cache
+        }
 
     def _assemble(
         self,
@@ -102,11 +117,14 @@ class LLMWriter:
             writings.append(Writing(description, personas))
         return writings
 
+    def _cache(self) -> Cache:
+        return Cache(self._settings.cache_path / "replies.sqlite", chat.is_reply)
+
     def _texts(self, question: Question, cache: Cache) -> dict[str, str]:
         """The stored reply. Only a preview meets a question without one."""
         key = self._key(question)
-        if key in cache:
-            return json.loads(cache[key])
+        if (reply := cache.get(key)) is not None:
+            return json.loads(reply)
         length = round(chat.LIKELY_TOKENS_A_TEXT * BYTES_A_TOKEN)
         return {
             name: f"({name} {key[:16]}, yet to be written) ".ljust(length, ".")

@@ -36,13 +36,15 @@ def test_groups_are_independent_and_levels_follow_order(entries):
 @pytest.mark.parametrize(
     ("values", "expected"),
     [
-        ([1, 1, 1, 1, 1, 1, 1, 1, 2, 9], [2] * 8 + [3, 3]),
+        ([1, 1, 1, 1, 1, 1, 1, 1, 2, 9], [1] * 8 + [3, 3]),
+        ([1, 2, 3, 3, 3, 3, 3, 3, 3, 3], [1, 1] + [3] * 8),
+        ([1, 2, 2, 2, 2, 2, 2, 2, 2, 3], [1] + [2] * 8 + [3]),
         ([1, 1, 1, 1, 2, 2, 5], [1, 1, 1, 1, 3, 3, 3]),
         ([7, 7, 7], [2, 2, 2]),
         ([7], [2]),
     ],
 )
-def test_ties_share_the_level_of_their_middle_rank(values, expected):
+def test_ties_at_an_end_get_its_level_and_others_that_of_their_middle_rank(values, expected):
     assert levels(values) == expected
 
 

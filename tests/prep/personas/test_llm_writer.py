@@ -3,6 +3,7 @@
 import json
 import signal
 import threading
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,7 @@ from llm_support import USERS, project_fixture  # noqa: F401
 
 from dataset_prep.errors import InputError
 from dataset_prep.persona_stage import persona_key
+from dataset_prep.personas import database, levels
 from dataset_prep.personas.database import CRITERIA
 from dataset_prep.store.prepared import read_personas, read_vectors
 
@@ -210,3 +212,19 @@ def test_a_kill_repeats_only_calls_in_flight_and_an_interrupt_none(project, how,
     assert process.returncode != 0 and len(server.persona_calls) == 13
     project.prepare()
     assert len(server.persona_calls) == 2 * USERS + repeated
+
+
+def test_a_new_level_rule_asks_again_only_for_users_whose_levels_change(project, monkeypatch):
+    rows, items = generate_domain("games", 1, users=USERS)
+    tied = items.assign(price=np.where(items.index < 6, 9, 5))
+    project.write(games=(rows, tied))
+    with monkeypatch.context() as earlier:
+        earlier.setattr(levels, "REVISION", 1)
+        earlier.setattr(database, "tertile_levels", partial(levels.tertile_levels, pin_ends=False))
+        before = pd.concat(map(read_personas, project.prepare()))
+    project.server.calls.clear()
+    after = pd.concat(map(read_personas, project.prepare()))
+    changed = before.levels.to_numpy() != after.levels.to_numpy()
+    assert changed.any() and not changed[USERS:].all()
+    assert len(project.server.persona_calls) == changed.sum()
+    assert (changed == (before.personas.to_numpy() != after.personas.to_numpy())).all()
