@@ -24,17 +24,18 @@ def load_model(location: str, revision: str | None, settings: EncoderSettings) -
     """
     from sentence_transformers import SentenceTransformer
 
-    load = partial(SentenceTransformer, location, revision=revision, device=_device(settings))
+    load = partial(SentenceTransformer, device=_device(settings))
     try:
         with _no_loading_bar(), writing_to(Path("the model hub's cache (HF_HOME)")):
-            # Asking an unreachable hub first would take minutes of retries.
-            if _cached_file(location, "modules.json", revision) is not None:
+            # Asking an unreachable hub first would take minutes of retries. As a folder, since
+            # by name the hub's client calls out even with `local_files_only`.
+            if snapshot := _snapshot(location, revision):
                 # A download that broke off fails in many ways, and the hub completes it.
                 with suppress(Exception):
-                    model = load(local_files_only=True)
+                    model = load(str(snapshot), local_files_only=True)
                     if _has_vocabulary(model):
                         return model
-            return load()
+            return load(location, revision=revision)
     except (OSError, SafetensorError, ValueError) as error:
         cause = str(error).strip().partition("\n")[0]
         at = f" at revision {revision}" if revision else ""
@@ -47,8 +48,17 @@ def load_model(location: str, revision: str | None, settings: EncoderSettings) -
 
 def cached_commit(name: str, revision: str | None) -> str | None:
     """The commit that a revision of a hub model stands for on this machine, once it is loaded."""
-    files = (_cached_file(name, file, revision) for file in ("modules.json", "config.json"))
-    return next((Path(file).parent.name for file in files if isinstance(file, str)), None)
+    snapshot = _snapshot(name, revision)
+    return snapshot.name if snapshot else None
+
+
+def _snapshot(name: str, revision: str | None) -> Path | None:
+    """The revision's folder in the hub's cache."""
+    found = None if Path(name).is_dir() else _cached_file(name, "modules.json", revision)
+    # If that file was never asked for, the pooling that it names would be left out in silence.
+    if found is not None and not isinstance(found, str):
+        found = _cached_file(name, "config.json", revision)
+    return Path(found).parent if isinstance(found, str) else None
 
 
 def _cached_file(name: str, file: str, revision: str | None) -> object:

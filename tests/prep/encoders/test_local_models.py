@@ -3,6 +3,7 @@
 import shutil
 import socket
 import sqlite3
+import subprocess
 import sys
 from contextlib import closing
 from pathlib import Path
@@ -130,6 +131,18 @@ def test_vectors_of_an_unrecorded_commit_keep_their_keys_and_are_not_mixed(tmp_p
         local(tmp_path, model="own/model").encode(["tea", "jam"], "texts")
     move_main(FIRST)
     assert len(local(tmp_path, model="own/model").encode(["tea", "jam"], "texts")) == 2
+
+
+def test_a_cached_model_loads_without_the_network(move_main):
+    move_main(FIRST)
+    # A new process, since the hub's client remembers what it has fetched.
+    program = """
+import os, sys
+from dataset_prep.encoders.loading import EncoderSettings, load_model
+sys.addaudithook(lambda event, _: event in ("socket.connect", "socket.getaddrinfo") and os._exit(7))
+load_model("own/model", None, EncoderSettings(use_gpu=False))
+"""
+    subprocess.run([sys.executable, "-c", program], cwd=Path(__file__).parents[3], check=True)
 
 
 def test_a_revision_needs_a_named_model():
