@@ -11,7 +11,7 @@ import duckdb
 import pandas as pd
 
 from dataset_prep.errors import InputError
-from dataset_prep.store.files import scratch_folder
+from dataset_prep.store.files import NO_ROOM_WORDS, no_room, scratch_folder
 
 MEMORY_LIMIT = "1500MB"
 # Each thread has buffers outside that limit.
@@ -38,6 +38,8 @@ def open_database(scratch: Path) -> Iterator[duckdb.DuckDBPyConnection]:
                 database.execute("SET enable_progress_bar = false")
                 yield database
         except (duckdb.IOException, duckdb.OutOfMemoryException) as error:
+            if NO_ROOM_WORDS.search(str(error)):
+                raise no_room(scratch.parent) from None
             raise InputError(
                 f"The work stopped: {first_line(error)} Free some disk space where data_path and "
                 "raw_dir lie, and run the command again."

@@ -135,7 +135,9 @@ class Cache:
         except _FAILURES as failure:
             fresh.unlink(missing_ok=True)
             raise _explain(failure, path) from None
-        log.warning("%s was damaged. Kept %d whole entries; the file is now %s", path, count, aside)
+        log.warning(
+            "%s was damaged. Its %d whole entries stay; the old file is %s", path, count, aside
+        )
 
     def _whole_rows(self) -> Iterator[tuple[str, bytes, int]]:
         with closing(sqlite3.connect(self._path)) as damaged:
@@ -169,18 +171,26 @@ def _open(path: Path) -> sqlite3.Connection:
         if columns not in ([], _COLUMNS[:2], _COLUMNS):
             raise _not_a_cache(path)
         if columns != _COLUMNS:
-            database.executescript(
-                "PRAGMA journal_mode = WAL; BEGIN;"
-                "CREATE TABLE IF NOT EXISTS entries (key TEXT PRIMARY KEY, value BLOB NOT NULL);"
-                "ALTER TABLE entries ADD COLUMN checksum INTEGER;"
-                f"PRAGMA user_version = {FORMAT_VERSION}; COMMIT;"
-            )
+            _upgrade(database)
         # Every reply is a commit of its own, and a wait for the disk at each would set the pace.
         database.execute("PRAGMA synchronous = NORMAL")
     except BaseException:
         database.close()
         raise
     return database
+
+
+def _upgrade(database: sqlite3.Connection) -> None:
+    database.execute("PRAGMA journal_mode = WAL")
+    with database:
+        database.execute("BEGIN IMMEDIATE")
+        database.execute(
+            "CREATE TABLE IF NOT EXISTS entries (key TEXT PRIMARY KEY, value BLOB NOT NULL)"
+        )
+        # Another process may have been first.
+        if _columns(database) != _COLUMNS:
+            database.execute("ALTER TABLE entries ADD COLUMN checksum INTEGER")
+        database.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
 
 
 def _columns(database: sqlite3.Connection) -> list[str]:

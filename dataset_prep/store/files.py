@@ -22,7 +22,7 @@ log = logging.getLogger("multitap")
 PRIVATE_PREFIX = ".multitap-"
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 # Libraries written in C++ or Rust give the words and no number.
-_NO_ROOM_WORDS = re.compile("no space left|not enough space|quota exceeded|file too large", re.I)
+NO_ROOM_WORDS = re.compile("no space left|not enough space|quota exceeded|file too large", re.I)
 
 
 def fingerprint(*parts: Any) -> str:
@@ -62,7 +62,7 @@ def writing_to(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        if error.errno not in _NO_ROOM and not _NO_ROOM_WORDS.search(str(error)):
+        if error.errno not in _NO_ROOM and not NO_ROOM_WORDS.search(str(error)):
             raise
         raise no_room(path) from None
 
