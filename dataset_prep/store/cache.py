@@ -151,7 +151,8 @@ class Cache:
             while (number := number + 1) - last_read <= LONGEST_GAP:
                 with suppress(*_FAILURES):
                     for row in damaged.execute("SELECT * FROM entries WHERE rowid = ?", (number,)):
-                        key, value, checksum = row if len(row) == 3 else (*row, None)
+                        key, value = row[:2]
+                        checksum = row[2] if len(row) == len(_COLUMNS) else None
                         if isinstance(key, str) and self._is_whole(key, value, checksum):
                             last_read = number
                             yield key, value, _checksum(key, value)
