@@ -8,7 +8,7 @@ from dataset_prep.config.preparation import PrepSettings
 from dataset_prep.errors import InputError
 from dataset_prep.sources.amazon.paper import log_beside_paper
 from dataset_prep.sources.engine import open_database
-from dataset_prep.sources.inputs import describe_inputs, read_domain
+from dataset_prep.sources.inputs import describe_inputs, read_pair
 from dataset_prep.split.protocol import SplitDomain, split_pair
 from dataset_prep.store.atomic import write_atomic
 from dataset_prep.store.files import fingerprint, replacing
@@ -26,9 +26,11 @@ def split_key(settings: PrepSettings) -> str:
 def _describe(settings: PrepSettings) -> dict[str, Any]:
     # Keyed by name, not by role, so that the reverse direction finds the same files fresh.
     inputs = describe_inputs(settings)
-    split_settings = settings.split.model_dump(mode="json")
+    split_settings = settings.split.model_dump(mode="json") | {"id_matching": settings.id_matching}
     if settings.split.hidden_users:
         split_settings["hidden_in"] = settings.target_domain.dataset
+    if settings.id_matching == "loose":
+        split_settings["ids_spelt_as_in"] = settings.target_domain.dataset
     synthetic = any(files.get("synthetic", False) for files in inputs.values())
     return {
         "release": VERSION,
@@ -53,7 +55,7 @@ def ensure_split(
     key = fingerprint(description)
     if not all([source.is_fresh("split", key), target.is_fresh("split", key)]):
         with open_database(settings.data_path / "_scratch") as database:
-            raw = [read_domain(database, domain, settings) for domain in settings.domains]
+            raw = read_pair(database, settings)
             halves = split_pair(database, raw, settings.split, train_on_all=train_on_all)
         for folder, half in zip((source, target), halves, strict=True):
             _write(folder, half, key, **description)
@@ -72,6 +74,7 @@ def ensure_split(
 
 
 def require_parts(folder: DomainFolder, parts: Iterable[str]) -> None:
+    """Refuse a split in which any of `parts` is empty for the overlapping users of `folder`."""
     record = folder.record("split")
     empty = " or ".join(part for part in parts if not record["counts"][part])
     if not empty:
@@ -92,7 +95,8 @@ def _write(folder: DomainFolder, split: SplitDomain, key: str, **facts: object) 
     folder.begin("split")
     for part, path in folder.inter.items():
         write_atomic(path, split.interactions[split.interactions.part == part])
-    is_used = split.items.candidate | split.items.item_id.isin(split.interactions.item_id.unique())
+    training = split.interactions.item_id[split.interactions.part == "train"]
+    is_used = split.items.candidate | split.items.item_id.isin(training.unique())
     write_atomic(folder.item, split.items[is_used])
     for path, table in (
         (folder.items, split.items),
@@ -107,8 +111,9 @@ def _write(folder: DomainFolder, split: SplitDomain, key: str, **facts: object) 
         **facts,
         counts=split.counts,
         candidates=int(split.items.candidate.sum()),
-        learnt_from=int((split.interactions.part == "train").sum()),
+        learnt_from=len(training),
         span=split.span,
+        notices=list(split.notices),
         dropped={reason: count for reason, count in split.dropped.items() if count},
     )
 
@@ -121,7 +126,10 @@ def _report(folder: DomainFolder) -> None:
         "  those are the overlapping users; models learn from %s interactions and rank %s items",
         *(f"{record[name]:,}" for name in ("learnt_from", "candidates")),
     )
+    log.info("  its interactions run %s", record["span"])
     if "test_interactions" in record["inputs"][folder.name]:
         log.info("  kept the split that its files came with")
     for reason, count in record["dropped"].items():
         log.info("  left out %s rows: %s", f"{count:,}", reason)
+    for notice in record.get("notices", []):
+        log.warning(notice)
