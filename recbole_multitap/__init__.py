@@ -20,7 +20,7 @@ _HOMES = {
     "run": "api",
     "Run": "runs.finished",
     "load_run": "runs.finished",
-    "register": "host.cdr.registration",
+    "register": "plugin.registration",
 }
 
 

@@ -6,11 +6,11 @@ from typing import Any
 import click
 
 from dataset_prep.errors import InputError, suggest
-from recbole_multitap.cli.common import overrides_command, publish, seeds_option, study_folder
+from recbole_multitap.cli.common import publish, seeds_option, settings_command, study_folder
 from recbole_multitap.studies.ablations import ABLATIONS, plan_ablations
 
 
-@overrides_command
+@settings_command
 @click.option(
     "--ablations",
     default=",".join(ABLATIONS),
@@ -35,10 +35,10 @@ def ablate(
             )
     entries, rows = plan_ablations(names, seeds, config_files, overrides)
     settings = entries[0].runs[0]
-    folder = study_folder(settings, "ablate")
+    folder = study_folder(settings, config_files, "ablate", "ablation", "ablation.csv")
 
     from recbole_multitap.studies.ablation_report import ablation_report
     from recbole_multitap.studies.comparison import compare
 
-    outcome = compare(entries, folder)
+    outcome = compare(entries, folder.path)
     publish(ablation_report(outcome, rows, settings), folder, outcome.failures)

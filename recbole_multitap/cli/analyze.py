@@ -1,9 +1,11 @@
 """`multitap analyze`."""
 
+from typing import Any
+
 import click
 
 from recbole_multitap.cli.common import publish, settings_command, study_folder
-from recbole_multitap.config.settings import Settings
+from recbole_multitap.runs.settings import load_settings
 
 
 @settings_command
@@ -21,8 +23,13 @@ from recbole_multitap.config.settings import Settings
     show_default=True,
     help="A cell with fewer users is grey.",
 )
-def analyze(settings: Settings, categories: int, min_support: int) -> None:
+def analyze(
+    config_files: tuple[str, ...], overrides: dict[str, Any], categories: int, min_support: int
+) -> None:
     """Show whether users keep their levels from one category to another. Nothing is trained."""
+    settings = load_settings(config_files, overrides, default_model="MultiTAP")
+    folder = study_folder(settings, config_files, "analyze", "heterogeneity")
+
     from recbole_multitap.studies import analysis
 
-    publish(analysis.analyze(settings, categories, min_support), study_folder(settings, "analyze"))
+    publish(analysis.analyze(settings, categories, min_support), folder)

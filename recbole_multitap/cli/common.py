@@ -1,6 +1,8 @@
 """What all commands share: how they take settings, and how they report."""
 
+import io
 import logging
+import sys
 from collections.abc import Callable, Collection
 from functools import wraps
 from pathlib import Path
@@ -9,10 +11,12 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from dataset_prep.errors import InputError
-from recbole_multitap.config import load_settings, parse_arguments
+from recbole_multitap.config.files import config_paths, parse_arguments
 from recbole_multitap.config.settings import Settings
+from recbole_multitap.runtime.notices import without_repeats
 
 if TYPE_CHECKING:
+    from dataset_prep.store.ownership import OutputFolder
     from recbole_multitap.studies.report import Report
 
 
@@ -23,8 +27,12 @@ class Command(click.Command):
         log, handler = logging.getLogger("multitap"), logging.StreamHandler()
         log.addHandler(handler)
         log.setLevel(logging.INFO)
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            # Windows gives redirected output an encoding that lacks most characters.
+            sys.stdout.reconfigure(encoding="utf-8")
         try:
-            return super().invoke(ctx)
+            with without_repeats(set(), logging.WARNING):
+                return super().invoke(ctx)
         except InputError as error:
             raise click.ClickException(str(error)) from None
         except OSError as error:
@@ -36,18 +44,7 @@ class Command(click.Command):
 
 
 def settings_command(function: Callable[..., None]) -> click.Command:
-    """Make a command of `function(settings, ...)` that takes any setting as `--key=value`."""
-
-    @overrides_command
-    @wraps(function)
-    def command(config_files: tuple[str, ...], overrides: dict[str, Any], **options: Any) -> None:
-        function(load_settings(config_files, overrides), **options)
-
-    return command
-
-
-def overrides_command(function: Callable[..., None]) -> click.Command:
-    """The same for `function(config_files, overrides, ...)`, which loads the settings itself."""
+    """Make a command of `function(config_files, overrides, ...)`, which takes any setting."""
 
     @click.command(
         cls=Command,
@@ -74,14 +71,36 @@ seeds_option = click.option(
 )
 
 
-def study_folder(settings: Settings, study: str) -> Path:
+def study_folder(
+    settings: Settings, config_files: tuple[str, ...], study: str, report: str, *files: str
+) -> "OutputFolder":
+    """The folder of a study, once it is known that the study's main files can be written there.
+
+    Args:
+        settings: They give the `output_dir`, and inputs that must not be replaced.
+        config_files: More such inputs.
+        study: Ends the folder's default name.
+        report: The name of its `Report`.
+        *files: Others that it writes.
+    """
+    from dataset_prep.sources.inputs import input_paths
+    from dataset_prep.store.ownership import OutputFolder
+    from dataset_prep.store.recognise import is_earlier_report
+
     source, target = (domain.dataset for domain in settings.domains)
-    return settings.output_dir or Path("runs", f"{source}-{target}-{study}")
+    folder = OutputFolder(
+        settings.output_dir or Path("runs", f"{source}-{target}-{study}"),
+        inputs=[*input_paths(settings), *config_paths(config_files)],
+        is_ours=is_earlier_report,
+    )
+    folder.check(["report.html", f"{report}.md", f"{report}.tex", *files])
+    return folder
 
 
-def publish(report: "Report", folder: Path, failures: Collection[str] = ()) -> None:
-    page = report.write(folder)
+def publish(report: "Report", folder: "OutputFolder", failures: Collection[str] = ()) -> None:
+    """Write `report` to `folder` and print it. With any `failures`, end in an error."""
     click.echo(report.markdown())
-    click.echo(f"Report: {page}, beside its tables and figures")
+    folder.write(report.files())
+    click.echo(f"Report: {folder.path / 'report.html'}, beside its tables and figures")
     if failures:
         raise click.ClickException(f"{', '.join(failures)} failed. The others are reported.")

@@ -5,11 +5,11 @@ from typing import Any
 
 import click
 
-from recbole_multitap.cli.common import overrides_command, publish, seeds_option, study_folder
+from recbole_multitap.cli.common import publish, seeds_option, settings_command, study_folder
 from recbole_multitap.studies.entries import plan_entries
 
 
-@overrides_command
+@settings_command
 @click.option(
     "--models",
     required=True,
@@ -41,10 +41,11 @@ def compare(
     if not names:
         raise click.UsageError("Name a model in --models.")
     entries = plan_entries(names, seeds, config_files, overrides, source_check)
-    folder = study_folder(entries[0].runs[0], "compare")
+    settings = entries[0].runs[0]
+    folder = study_folder(settings, config_files, "compare", "comparison", "comparison.csv")
 
     from recbole_multitap.studies import comparison
     from recbole_multitap.studies.comparison_report import comparison_report
 
-    outcome = comparison.compare(entries, folder)
+    outcome = comparison.compare(entries, folder.path)
     publish(comparison_report(outcome), folder, outcome.failures)

@@ -12,9 +12,9 @@ from recbole_multitap.cli.common import Command
 
 _BASES = {
     "trained": "the model was trained on this user",
-    "target_only": "estimated from their target items; the model was not trained on them",
-    "source_only": "estimated from their source personas and items",
-    "popular": "the most popular items, as the model has nothing on this user to go by",
+    "target_only": "from their target items alone",
+    "source_only": "from their source history alone",
+    "popular": "a fallback to the most popular items, as the model has nothing on this user to go by",
 }
 
 
@@ -55,7 +55,7 @@ def _lines(explanation: dict[str, Any]) -> Iterator[str]:
 
 def _profile_lines(profile: dict[str, Any]) -> Iterator[str]:
     if "personas" not in profile:
-        yield "  No personas: the model uses none, or the user has no training row here."
+        yield "  No personas: the model uses none, or the user has no training interaction here."
         return
     yield "  Levels:"
     for criterion, levels in profile["levels"].items():

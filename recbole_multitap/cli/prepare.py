@@ -1,21 +1,35 @@
 """`multitap prepare`."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from recbole_multitap.cli.common import settings_command
-from recbole_multitap.own_models import traits
 from recbole_multitap.config.settings import Settings
+from recbole_multitap.models.registry import model_config
+from recbole_multitap.runs.settings import load_settings
 
 if TYPE_CHECKING:
     from dataset_prep.persona_stage import Forecast
 
 
 @settings_command
-def prepare(settings: Settings, dry_run: bool) -> None:
-    """Split both domains, and write and encode the texts that the model reads, without training."""
+@click.option(
+    "--dry_run",
+    type=bool,
+    is_flag=False,
+    flag_value=True,
+    default=False,
+    help="Call no server: show the calls, tokens and dollars it would take, and one prompt.",
+)
+def prepare(config_files: tuple[str, ...], overrides: dict[str, Any], dry_run: bool) -> None:
+    """Split both domains, and write and encode the texts that the model reads, without training.
+
+    With no model named, those are MultiTAP's personas.
+    """
+    settings = load_settings(config_files, overrides, default_model="MultiTAP")
+
     from dataset_prep.llm.budget import spending
     from dataset_prep.persona_stage import Forecast
 
@@ -33,34 +47,23 @@ def _prepare(settings: Settings, dry_run: bool, train_on_all: bool) -> "Forecast
     """Do the work, or for a `dry_run` tell what it would take."""
     from dataset_prep.persona_stage import Forecast
     from dataset_prep.prepare import forecast_pair, prepared_pair
-    from recbole_multitap.data import load_pair
+    from recbole_multitap.data.loading import load_split
     from recbole_multitap.data.titles import estimate_titles, with_titles
 
-    model = traits(settings.model)
-    if dry_run and model.personas:
+    config = model_config(settings)
+    if dry_run and config.reads_personas:
         return forecast_pair(settings, train_on_all=train_on_all)
-    with prepared_pair(settings, personas=model.personas, train_on_all=train_on_all) as folders:
-        pair = load_pair(*folders, personas=False) if model.titles else None
-        titled = [getattr(pair, role) for role in model.titles]
-        if dry_run:
-            return Forecast([step for d in titled for step in estimate_titles(d, settings)], None)
-        for domain in titled:
-            with_titles(domain, settings)
-        for folder in folders:
+    with prepared_pair(
+        settings, personas=config.reads_personas, train_on_all=train_on_all, dry_run=dry_run
+    ) as folders:
+        if config.reads_titles:
+            data = load_split(*folders).dataset
+            if dry_run:
+                return Forecast(estimate_titles(data, config.reads_titles, settings), None)
+            with_titles(data, config.reads_titles, settings)
+        for folder in () if dry_run else folders:
             click.echo(folder.path)
     return Forecast([], None)
-
-
-prepare.params.append(
-    click.Option(
-        ["--dry_run"],
-        type=bool,
-        is_flag=False,
-        flag_value=True,
-        default=False,
-        help="Call no server: show the calls, tokens and dollars it would take, and one prompt.",
-    )
-)
 
 
 def _show(forecast: "Forecast", budget: float) -> None:

@@ -4,19 +4,22 @@ import json
 import os
 from collections.abc import Mapping
 from contextlib import nullcontext
+from typing import Any
 
 import click
 
 from recbole_multitap.cli.common import settings_command
-from recbole_multitap.config.settings import Settings
+from recbole_multitap.runs.settings import load_settings
 
 
 @settings_command
-def run(settings: Settings) -> None:
+def run(config_files: tuple[str, ...], overrides: dict[str, Any]) -> None:
     """Prepare what is missing, train a model and test it.
 
     Repeat the command to resume a run that was stopped. Under torchrun, the processes share it.
     """
+    settings = load_settings(config_files, overrides)
+
     from recbole_multitap.runs.pipeline import execute
     from recbole_multitap.runtime.process_group import GROUP, joined
 
@@ -26,12 +29,27 @@ def run(settings: Settings) -> None:
             return
     result = json.loads((folder / "result.json").read_bytes())
     data = " (synthetic data)" if result["synthetic"] else ""
-    click.echo(f"{result['model']}, {result['source']} to {result['target']}{data}")
+    direction = f"{result['source']} to {result['target']}{data}"
+    click.echo(f"{result['model']}, {direction}, {result['protocol']} protocol")
+    others = {name.replace("_", "-"): found for name, found in result["segments"].items()}
+    tested = {name: found for name, found in others.items() if found["test_users"]}
     rows = {part: result[part] for part in ("valid", "test")}
+    rows |= {f"test, {name}": found["test"] for name, found in tested.items()}
     for part, report in result.get("source_only", {}).items():
-        rows |= {f"source-only {part}, {by}": report[by] for by in ("model", "popularity")}
+        rows |= {f"hidden users' {part}, {by}": report[by] for by in ("model", "popularity")}
     _echo_table(rows)
+    for name, found in {"overlapping": result, **tested}.items():
+        click.echo(_describe(name, found))
     click.echo(f"Run folder: {folder}")
+
+
+def _describe(name: str, segment: Mapping[str, Any]) -> str:
+    counts, fallback = segment["counts"], segment["fallback"]
+    line = (
+        f"{segment['test_users']:,} {name} test users; {counts['unreachable'] / counts['test']:.0%} "
+        "of their test interactions are unreachable"
+    )
+    return line + f"; {fallback:,} got a fallback to popularity" * bool(fallback) + "."
 
 
 def _echo_table(rows: Mapping[str, Mapping[str, float]]) -> None:

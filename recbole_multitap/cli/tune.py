@@ -6,12 +6,12 @@ from typing import Any
 import click
 import yaml
 
-from recbole_multitap.cli.common import overrides_command, publish, study_folder
-from recbole_multitap.config import read_yaml_option
+from recbole_multitap.cli.common import publish, settings_command, study_folder
+from recbole_multitap.config.files import read_yaml_option
 from recbole_multitap.studies.spaces import Space
 
 
-@overrides_command
+@settings_command
 @click.option(
     "--trials",
     type=click.IntRange(min=1),
@@ -47,24 +47,23 @@ def tune(
     Repeat the command to resume it, or to add a worker.
     """
     searched = Space(config_files, overrides, read_yaml_option(space, "--space") if space else None)
-    folder = study_folder(searched.base, f"tune-{searched.base.model.replace(':', '.')}")
+    study = f"tune-{searched.base.model}"
+    folder = study_folder(searched.base, config_files, study, "tuning", "best.yaml", "trials.csv")
 
     from dataset_prep.llm.budget import spending
-    from dataset_prep.store.files import locked, replacing
     from recbole_multitap.runs.pipeline import execute
     from recbole_multitap.studies.tuning import Search
     from recbole_multitap.studies.tuning_report import tuning_report
 
     with spending(searched.base.budget):
-        search = Search(searched, folder, storage)
+        search = Search(searched, folder.path, storage)
         best = search.run(trials, minutes)
         if best is None:
             click.echo("Other workers are still searching. The last one tests and reports.")
             return
-        changes, preset = best.user_attrs["changes"], folder / "best.yaml"
-        with locked(folder / ".lock"), replacing(preset) as partial:
-            partial.write_text(yaml.safe_dump(searched.preset(changes)), encoding="utf-8")
-        run = execute(searched.settings(changes | {"output_dir": None}), folder / "runs")
+        changes, preset = best.user_attrs["changes"], folder.path / "best.yaml"
+        folder.write({preset.name: yaml.safe_dump(searched.preset(changes)).encode()})
+        run = execute(searched.settings(changes | {"output_dir": None}), folder.path / "runs")
     result = json.loads((run / "result.json").read_bytes())
     publish(tuning_report(searched, search.study.trials, best, result), folder)
     click.echo(f"Best settings, to add to --config_files: {preset}\nTheir run folder: {run}")

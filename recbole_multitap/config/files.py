@@ -1,7 +1,8 @@
 """Presets, YAML files and arguments as plain values. None is ever evaluated."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -97,23 +98,34 @@ def _locate(name: str) -> Path:
     )
 
 
-def read_files(config_files: ConfigFiles, extending: Sequence[Path] = ()) -> dict[str, Any]:
+def read_files(config_files: ConfigFiles, presets: bool = True) -> dict[str, Any]:
     """Merge files and presets, the later over the earlier.
 
     Args:
         config_files: Paths and names of presets, in a list or with commas or spaces between.
-        extending: The files whose `extends` led here.
+        presets: If false, what the presets say is left out.
     """
-    values: dict[str, Any] = {}
+    layers = _layers(config_files)
+    kept = (values for path, values in layers if presets or path.parent != PRESETS.resolve())
+    return reduce(merge, kept, {})
+
+
+def config_paths(config_files: ConfigFiles) -> list[Path]:
+    """Every file that `read_files` reads for `config_files`."""
+    return [path for path, _ in _layers(config_files)]
+
+
+def _layers(
+    config_files: ConfigFiles, extending: Sequence[Path] = ()
+) -> Iterator[tuple[Path, dict[str, Any]]]:
     for path in map(_locate, _file_names(config_files)):
         if path.resolve() in extending:
             raise InputError(f"{path} extends itself. Remove its 'extends'.")
         content = _parse_yaml(path.read_bytes(), str(path)) or {}
         if not isinstance(content, dict):
             raise InputError(f"{path} holds no settings. Write one 'key: value' on each line.")
-        base = read_files(content.pop("extends", None) or (), [*extending, path.resolve()])
-        values = merge(merge(values, base), content)
-    return values
+        yield from _layers(content.pop("extends", None) or (), [*extending, path.resolve()])
+        yield path.resolve(), content
 
 
 def _parse_yaml(text: str | bytes, where: str) -> Any:

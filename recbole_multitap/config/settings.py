@@ -1,7 +1,7 @@
 """The settings that every run has. They keep RecBole's names where it has one."""
 
 import re
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     BeforeValidator,
@@ -16,6 +16,7 @@ from dataset_prep.config.preparation import PrepSettings
 from dataset_prep.config.section import Section, UserPath
 from dataset_prep.errors import suggest
 
+Role = Literal["source", "target"]
 # RecBole's metrics that need only each user's top items.
 METRICS = (
     *("hit", "ndcg", "recall", "precision", "mrr", "map"),
@@ -82,11 +83,10 @@ class Settings(TrainingSettings, PrepSettings):
 
     @model_validator(mode="before")
     @classmethod
-    def _encoder_follows_use_gpu(cls, values: dict[str, Any]) -> dict[str, Any]:
+    def _encoder_follows_device(cls, values: dict[str, Any]) -> dict[str, Any]:
+        device = {key: values[key] for key in ("use_gpu", "gpu_id") if key in values}
         encoder = values.get("encoder", {})
-        if "use_gpu" in values and isinstance(encoder, dict):
-            return values | {"encoder": {"use_gpu": values["use_gpu"]} | encoder}
-        return values
+        return values | {"encoder": device | encoder} if isinstance(encoder, dict) else values
 
 
 def _metric(name: str) -> str:

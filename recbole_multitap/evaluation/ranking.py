@@ -115,7 +115,9 @@ class Ranker:
             draw.masked_fill_(rows < level, -1).masked_fill_(rows > level, self.n_items)
             items[straddles] = _largest(draw, k)[1]
 
-        items = items.gather(1, ((tie_order[items] + offsets) % self.n_items).argsort(1, descending=True))
+        items = items.gather(
+            1, ((tie_order[items] + offsets) % self.n_items).argsort(1, descending=True)
+        )
         best, order = scores.gather(1, items).sort(dim=1, descending=True, stable=True)
         return items.gather(1, order).cpu().numpy(), best.float().cpu().numpy()
 

@@ -28,9 +28,14 @@ def import_path(name: str) -> str | None:
 
 
 @cache
+def recbole_folder() -> Path:
+    return Path(str(distribution("recbole").locate_file("recbole")))
+
+
+@cache
 def recbole_defaults() -> dict[str, Path]:
     """Each of RecBole's general models, with the file of its default settings."""
-    folder = Path(str(distribution("recbole").locate_file("recbole")))
+    folder = recbole_folder()
     modules = {path.stem for path in (folder / "model/general_recommender").glob("*.py")}
     files = (folder / "properties/model").glob("*.yaml")
     return {path.stem: path for path in files if path.stem.lower() in modules}

@@ -1,13 +1,13 @@
 """The base of each model's settings. Nothing heavy is imported, so a typo is answered at once."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar
 
 from dataset_prep.config.preparation import PrepSettings
 from dataset_prep.config.section import Section
 from recbole_multitap.config.loop import LoopSettings
+from recbole_multitap.config.settings import Role
 
-Role = Literal["source", "target"]
 NEGATIVES_SPACE = {"train_neg_sample_args.sample_num": [1, 3, 5]}
 
 

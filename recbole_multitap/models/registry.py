@@ -70,11 +70,14 @@ def model_config(settings: TrainingSettings) -> ModelConfig:
     return config_class(settings.model).model_validate(settings.options)
 
 
+def recommender_class(model: str) -> type["Recommender"]:
+    """The class that runs the `model` of that proper name."""
+    return _imported(OWN_MODELS[model][0] if model in OWN_MODELS else Definition.of(model).adapter)
+
+
 def create_model(settings: TrainingSettings) -> "Recommender":
     """The model that `settings` name, not yet fitted."""
-    model = settings.model
-    path = OWN_MODELS[model][0] if model in OWN_MODELS else Definition.of(model).adapter
-    return _imported(path)(settings)
+    return recommender_class(settings.model)(settings)
 
 
 def _imported(path: str) -> Any:

@@ -7,12 +7,13 @@ import torch
 from pydantic import PositiveFloat
 from torch import Tensor
 
+from recbole_multitap.config.settings import Role
 from recbole_multitap.data.dataset import Dataset
 from recbole_multitap.data.history import Clock
 from recbole_multitap.data.query import Query
 from recbole_multitap.models.base import State
 from recbole_multitap.models.closed_form import ClosedFormModel
-from recbole_multitap.models.config import ModelConfig, Role
+from recbole_multitap.models.config import ModelConfig
 from recbole_multitap.models.layers.sparse import unit_rows
 from recbole_multitap.models.layers.whitening import title_vectors, whiten
 from recbole_multitap.models.vectors import VectorModel

@@ -6,24 +6,24 @@ from pathlib import Path
 from typing import Any
 
 from recbole_cdr.config.configurator import CDRConfig
+from recbole_cdr.utils import get_model
 
 from dataset_prep.errors import InputError
-from recbole_multitap.config import gather, validate
-from recbole_multitap.runs.experiment import choose_device
-from recbole_multitap.host.finding import CDR_MODELS
-from recbole_multitap.models.recbole.definition import Phase
-from recbole_multitap.models.recbole.cross_domain import contract_values
-from recbole_multitap.host.cdr.translate import translate
-from recbole_multitap.host.config import recbole_config
-from recbole_multitap.own_models import traits
-from recbole_multitap.models.recbole.adapter import find_recipe
 from recbole_multitap.config.settings import Settings
+from recbole_multitap.host.cdr.dataset import contract_values
+from recbole_multitap.host.config import recbole_config
+from recbole_multitap.host.finding import CDR_MODELS
+from recbole_multitap.models.multitap.config import PHASES, MultiTAPConfig
+from recbole_multitap.models.recbole.cross_domain import CrossDomainAdapter
+from recbole_multitap.models.registry import model_config
+from recbole_multitap.runs.experiment import choose_device
+from recbole_multitap.runs.settings import check, gather
 
-_OWN_PHASES = ("SOURCE", "TARGET")
+REGISTERED = ("MultiTAP", "MultiTAPPlus")
 
 
 class CheckedConfig(CDRConfig):
-    """Our `settings`, readable as RecBole's config. `ignored` names the keys with no effect."""
+    """Our `settings`, readable as RecBole's config. `unread` names the keys with no effect."""
 
     def __init__(
         self,
@@ -33,28 +33,21 @@ class CheckedConfig(CDRConfig):
     ) -> None:
         named = {"model": getattr(model, "__name__", model)} if model else {}
         given = gather(config_file_list or (), {**(config_dict or {}), **named})
-        is_ours = traits(given["model"]).phases
-        if not (is_ours or given["model"] in CDR_MODELS):
+        if given["model"] not in (*REGISTERED, *CDR_MODELS):
             raise InputError(
                 f"RecBole-CDR's entry point cannot look up {given['model']}. Give it to "
                 "`multitap run` or recbole_multitap.run()."
             )
-        translation = translate(given, two_phases=is_ours)
-        self.settings = settings = validate(translation.values)
+        checked = check(given)
+        self.settings = settings = checked.settings
         if settings.refit:
-            raise InputError("refit leaves no rows to test on here. Use `multitap run` for it.")
-        self.ignored = translation.ignored + _unread_arguments(settings)
+            raise InputError("refit leaves nothing to test on here. Use `multitap run` for it.")
+        self.unread = [*checked.unread, *_unread_arguments(settings)]
         self.said: set[str] = set()
-        self.recipe: Any = find_recipe(settings.model)
 
-        values = {key: value for key, value in settings.training.items() if value is not None}
-        if is_ours:
-            values |= contract_values(
-                [Phase(kind, kind, settings.phase_epochs(kind), True) for kind in _OWN_PHASES]
-            )
-        values |= self.recipe.values(settings) | translation.host
+        values = {**_values(settings), **checked.host}
         values |= settings.model_dump(include={"show_progress", "use_gpu"})
-        config = recbole_config(self.recipe.model_class, values, choose_device(settings))
+        config = recbole_config(get_model(settings.model), values, choose_device(settings))
         self.__dict__.update(vars(config), model=settings.model)
         self.dataset = "-".join(domain.dataset for domain in settings.domains)
         self.final_config_dict.update(model=settings.model, dataset=self.dataset)
@@ -65,6 +58,17 @@ class CheckedConfig(CDRConfig):
     def __str__(self) -> str:
         """RecBole's would list defaults of its own that play no part."""
         return ", ".join(f"{key}={value}" for key, value in self.settings.training.items())
+
+
+def _values(settings: Settings) -> dict[str, Any]:
+    """What the model and the stock trainer find in the config."""
+    if settings.model in CDR_MODELS:
+        return CrossDomainAdapter(settings).values()
+    config, phases = model_config(settings), [("TARGET", 1)]
+    if isinstance(config, MultiTAPConfig):
+        phases = [(phase, config.phase_epochs(phase)) for phase in PHASES]
+    common = {key: value for key, value in settings.training.items() if value is not None}
+    return common | settings.options | contract_values(phases)
 
 
 def _unread_arguments(settings: Settings) -> list[str]:

@@ -1,8 +1,6 @@
 """The dataset and loaders that RecBole-CDR's entry points pass around."""
 
-import logging
 from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -10,50 +8,40 @@ import torch
 from recbole.data.dataloader import FullSortEvalDataLoader
 from recbole.data.interaction import Interaction
 
-from dataset_prep.store.folder import PARTS
-from recbole_multitap.evaluation import Evaluation
-from recbole_multitap.runs.experiment import prepare_pair
-from recbole_multitap.training.phases import PhaseBatches
-from recbole_multitap.plugin.config import CheckedConfig
+from recbole_multitap.config.loop import LoopSettings
+from recbole_multitap.data.split import Split
+from recbole_multitap.evaluation.full_ranking import Evaluation
 from recbole_multitap.host.cdr.dataset import JointDataset
-from recbole_multitap.evaluation.ranking import users_a_batch
-
-log = logging.getLogger("multitap")
-
-
-@contextmanager
-def without_repeats(said: set[str]) -> Iterator[None]:
-    """The entry point opens the pair and then the run does, and one report of it is enough."""
-
-    def is_new(record: logging.LogRecord) -> bool:
-        said.add(record.getMessage())
-        return record.getMessage() not in earlier
-
-    earlier = set(said)
-    log.addFilter(is_new)
-    try:
-        yield
-    finally:
-        log.removeFilter(is_new)
+from recbole_multitap.plugin.config import CheckedConfig
+from recbole_multitap.runs.experiment import prepare_split
+from recbole_multitap.runs.settings import report_unread
+from recbole_multitap.runtime.notices import without_repeats
+from recbole_multitap.training.phases import PhaseBatches
 
 
-def create_dataset(config: CheckedConfig) -> JointDataset:
+class SplitDataset(JointDataset):
+    """With the `split` that the held-out loaders are made from."""
+
+    def __init__(self, config: CheckedConfig, split: Split) -> None:
+        super().__init__(config, split.dataset)
+        self.split = split
+
+
+def create_dataset(config: CheckedConfig) -> SplitDataset:
     """RecBole-CDR's would unpickle any file of the right name in `checkpoint_dir`."""
-    if config.ignored:
-        log.warning(
-            "These have no effect here: %s. docs/recbole-cdr.md says what happens instead.",
-            ", ".join(config.ignored),
-        )
+    report_unread(config.settings.model, config.unread)
+    # The run prepares the data again, and one report of it is enough.
     with without_repeats(config.said):
-        return JointDataset(config, prepare_pair(config.settings))
+        return SplitDataset(config, prepare_split(config.settings))
 
 
 class TrainingLoader:
     """The batches of the phase that `set_mode` chose, drawn anew for each pass."""
 
-    def __init__(self, dataset: JointDataset) -> None:
-        self.dataset = dataset
-        self._batches = PhaseBatches(dataset, dataset.config.settings)
+    def __init__(self, dataset: SplitDataset) -> None:
+        self.dataset, options = dataset, dataset.config.settings.options
+        loop = LoopSettings(**{k: v for k, v in options.items() if k in LoopSettings.model_fields})
+        self._batches = PhaseBatches(dataset, loop)
         self._random = np.random.default_rng(dataset.config["seed"])
         self._phase = "BOTH"
 
@@ -71,29 +59,35 @@ class TrainingLoader:
 class HeldOutLoader(FullSortEvalDataLoader):
     """One part of the domain of `phase`. Our trainer takes its `evaluation`; RecBole's iterates."""
 
-    def __init__(self, joint: JointDataset, phase: str, part: str) -> None:
+    def __init__(self, joint: SplitDataset, phase: str, part: str) -> None:
         self.joint, self.phase = joint, phase
         self._dataset = self.dataset = joint.half(phase)
-        domain, settings = self.dataset.domain, joint.config.settings
-        self.evaluation = Evaluation(domain, part, settings)
-        self._seen, self._wanted = domain.matrix(PARTS[: PARTS.index(part)]), domain.matrix([part])
-        users, step = self.evaluation.users, users_a_batch(domain.n_items, settings.eval_batch_size)
-        self._blocks = [users[start : start + step] for start in range(0, len(users), step)]
+        self._domain = joint.split.domain(self.dataset.domain.name)
+        users = np.flatnonzero(joint.split.evaluated)
+        self.evaluation = Evaluation(self._domain, part, joint.config.settings, users)
+        count, step = len(self.evaluation.users), self.evaluation.ranker.batch
+        self._blocks = [slice(start, start + step) for start in range(0, count, step)]
 
     def __len__(self) -> int:
         return len(self._blocks)
 
     def __iter__(self) -> Iterator[tuple[Any, ...]]:
-        for users in self._blocks:
-            seen, wanted = (
-                tuple(torch.from_numpy(axis).long() for axis in matrix[users].nonzero())
-                for matrix in (self._seen, self._wanted)
+        evaluation, candidates = self.evaluation, self._domain.candidates
+        for block in self._blocks:
+            users = evaluation.users[block]
+            left_out = (evaluation.seen[users][:, : len(candidates)].toarray() > 0) | ~candidates
+            left_out[:, 0] = False
+            rows, items = evaluation.ground_truth[block].nonzero()
+            # RecBole never lists the padding, so an unreachable item is a miss there too.
+            truth = (
+                torch.tensor(axis).long() for axis in (rows, items * (items < len(candidates)))
             )
-            yield Interaction({self.dataset.uid_field: users}), seen, *wanted
+            joint = Interaction({self.dataset.uid_field: self.dataset.places[users].cpu()})
+            yield joint, torch.from_numpy(left_out).nonzero(as_tuple=True), *truth
 
 
 def data_preparation(
-    config: CheckedConfig, dataset: JointDataset
+    config: CheckedConfig, dataset: SplitDataset
 ) -> tuple[TrainingLoader, Any, HeldOutLoader]:
     """With a SOURCE phase, the validation data is a pair: the source's and the target's."""
     valid: Any = HeldOutLoader(dataset, "TARGET", "valid")

@@ -3,6 +3,7 @@
 import json
 import logging
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -11,20 +12,22 @@ from recbole_cdr.trainer.trainer import CrossDomainTrainer
 from recbole_cdr.utils import get_model
 
 from dataset_prep.errors import InputError
-from recbole_multitap.plugin.models import Adapter
-from recbole_multitap.plugin.config import CheckedConfig
-from recbole_multitap.host.cdr.dataset import JointDataset
+from dataset_prep.version import VERSION
 from recbole_multitap.host.cdr.hosted import Hosted, host
-from recbole_multitap.plugin.loaders import HeldOutLoader, TrainingLoader, without_repeats
-from recbole_multitap.host.models import restore, scorer_of
-from recbole_multitap.runs.pipeline import execute
+from recbole_multitap.host.models import begin_scoring, score_all_items
+from recbole_multitap.host.state import restore
+from recbole_multitap.plugin.config import CheckedConfig
+from recbole_multitap.plugin.loaders import HeldOutLoader, SplitDataset, TrainingLoader
+from recbole_multitap.plugin.models import OwnModel
 from recbole_multitap.runs.contents import Contents
 from recbole_multitap.runs.folder import RunFolder
+from recbole_multitap.runs.pipeline import execute
+from recbole_multitap.runtime.notices import without_repeats
 
 log = logging.getLogger("multitap")
 
 
-class RecipeTrainer(CrossDomainTrainer):
+class RunTrainer(CrossDomainTrainer):
     """Runs the phases of `train_epochs` as `multitap run` does, and gives the model the outcome.
 
     `saved_model_file` is a run folder.
@@ -46,7 +49,7 @@ class RecipeTrainer(CrossDomainTrainer):
         show_progress: bool = False,
         callback_fn: Any = None,
     ) -> tuple[float, dict[str, float]]:
-        """The validation score and metrics. The recipe draws its own batches from the pair."""
+        """The validation score and metrics. The run draws its own batches."""
         if callback_fn or type(self.model) is not get_model(self.config["model"]):
             raise InputError(
                 f"This trainer runs {self.config['model']} as it is registered, and would pass "
@@ -77,36 +80,37 @@ class RecipeTrainer(CrossDomainTrainer):
             self._load(Path(folder), eval_data.joint)
         if (eval_data.phase == "SOURCE") != (getattr(self.model, "phase", None) == "SOURCE"):
             raise InputError(
-                f"These rows are scored in phase {eval_data.phase}. Call the model's set_phase, "
+                f"These interactions are scored in phase {eval_data.phase}. Call the model's set_phase, "
                 "and give load_best_model=False."
             )
-        model = self._scored(eval_data.joint)
-        if isinstance(model, Hosted):
-            model.half = eval_data.dataset
-        return eval_data.evaluation.report(scorer_of(model))
+        model = self._host(eval_data.joint)
+        model.half = eval_data.dataset
+        begin_scoring(model)
+        return eval_data.evaluation.report(partial(score_all_items, model))
 
-    def _scored(self, dataset: JointDataset) -> Any:
-        if isinstance(self.model, Adapter):
-            return self.model.core
+    def _host(self, dataset: SplitDataset) -> Hosted:
         if self._hosted is None:
             self._hosted = host(self.model, dataset)
         return self._hosted
 
-    def _load(self, path: Path, dataset: JointDataset) -> tuple[float, dict[str, float]]:
+    def _load(self, path: Path, dataset: SplitDataset) -> tuple[float, dict[str, float]]:
         """Give the model the run's weights, and return their validation score and metrics."""
         folder = RunFolder(path)
-        record = folder.open()
-        weights = Contents(path, record).tensors("weights")
+        record, settings = folder.open(), self.config.settings
         result = json.loads(folder.result.read_bytes())
-        found = result["model"], result["counts"], result["refit"]
-        if found != (self.config["model"], dataset.pair.target.counts, False):
+        if record.get("release") != VERSION:
+            raise InputError(f"{path} is from another release. Open it with load_run.")
+        found = result["model"], result["protocol"], record["target"]["counts"], result["refit"]
+        if found != (settings.model, settings.split.protocol, dataset.split.target.counts, False):
             raise InputError(f"{path} holds another model or split. Name this config's run.")
-        if isinstance(self.model, Adapter):
+        weights = Contents(path, record).tensors("weights")
+        if isinstance(self.model, OwnModel):
             restore(self.model.core, weights)
             self.model.set_phase("TARGET")
         else:
-            model = self._scored(dataset)
-            if not model.phases_taken:
-                self.config.recipe.finish(model, self.config.settings)
+            model = self._host(dataset)
+            # Some models count their phases.
+            for phase in () if model.phases_taken else self.train_modes:
+                model.set_phase(phase)
             restore(model, weights)
         return round(record["valid_score"], 4), result["valid"]

@@ -1,88 +1,110 @@
 """The files of a finished run, written and read. None of them is a pickle."""
 
 import json
+from collections.abc import Mapping
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import torch
 from safetensors.torch import load
+from torch import Tensor
 
 from dataset_prep.store.files import replacing
-from recbole_multitap.data import ITEM_FACTS, Domain, Pair, TextFeatures
-from recbole_multitap.plus.scorer import SignalScorer
-from recbole_multitap.evaluation.ranking import VectorScorer
+from recbole_multitap.config.settings import TrainingSettings
+from recbole_multitap.data.split import DomainSplit, Split
 from recbole_multitap.evaluation.serving import Serving
+from recbole_multitap.models.base import Recommender
+from recbole_multitap.models.registry import create_model
 from recbole_multitap.runtime.tensor_files import write_tensors
 
 _PROFILE = ["writer", "levels", "personas", "attention"]
 
 
 def write_contents(
-    folder: Path,
-    pair: Pair,
-    serving: Serving,
-    tensors: dict[str, dict[str, torch.Tensor]],
-    profiles: dict[str, pd.DataFrame],
+    folder: Path, model: Recommender, serving: Serving, tested: Mapping[str, np.ndarray]
 ) -> dict[str, Any]:
-    """Write the files, and return what `Contents` needs to know beside them."""
-    tables = {"users": pd.DataFrame({"user_id": pair.target.users, "basis": serving.basis})}
-    tensor_files = dict(tensors)
-    facts: dict[str, Any] = {"has_vectors": isinstance(serving.model, VectorScorer)}
-    for role, domain in (("source", pair.source), ("target", pair.target)):
-        facts[role] = {"name": domain.name, "n_users": domain.n_users, "n_items": domain.n_items}
-        tables[f"{role}_items"] = domain.items[ITEM_FACTS].reset_index()
-        tables[f"{role}_rows"] = domain.rows
-        if role in profiles:
-            texts = profiles[role].reindex(columns=_PROFILE).rename_axis("user_id")
+    """Write a run's files, and return what `Contents` needs to know beside them.
+
+    Args:
+        folder: An empty one.
+        model: The model to serve with.
+        serving: Its split, and the basis of each user's list.
+        tested: The lists that were tested, by segment.
+    """
+    split, state = serving.split, model.state()
+    users = {"user_id": split.target.users, "basis": serving.basis, "evaluated": split.evaluated}
+    tables, profiles = {"users": pd.DataFrame(users)}, model.profiles(split.query())
+    facts: dict[str, Any] = {"state": list(state)}
+    for role, domain in (("source", split.source), ("target", split.target)):
+        facts[role] = {"name": domain.name, "counts": domain.counts}
+        tables[f"{role}_items"] = domain.items.reset_index()
+        tables[f"{role}_interactions"] = domain.interactions
+        if domain.name in profiles:
+            texts = profiles[domain.name].reindex(columns=_PROFILE).rename_axis("user_id")
             tables[f"{role}_personas"] = texts.map(json.dumps, na_action="ignore").reset_index()
-        if domain.titles and not isinstance(serving.model, VectorScorer | SignalScorer):
-            arrays = vars(domain.titles).items()
-            tensor_files[f"{role}_titles"] = {name: torch.tensor(array) for name, array in arrays}
     for name, table in tables.items():
         with replacing(folder / f"{name}.parquet") as partial:
             table.to_parquet(partial, index=False)
-    if isinstance(serving.model, VectorScorer):
-        vectors = {"users": serving.model.users, "items": serving.model.items}
-        tensor_files["vectors"] = {name: tensor.contiguous() for name, tensor in vectors.items()}
-    elif isinstance(serving.model, SignalScorer):
-        tensor_files["signals"] = serving.model.signals.tensors()
-    for name, members in tensor_files.items():
-        write_tensors(folder / f"{name}.safetensors", members)
+    lists = {segment: torch.from_numpy(items) for segment, items in tested.items()}
+    for name, members in {**state, "tested": lists}.items():
+        tensors = {key: tensor.cpu().contiguous() for key, tensor in members.items()}
+        write_tensors(folder / f"{name}.safetensors", tensors)
     return facts
 
 
 class Contents:
+    """Reads the files of `folder` as they are needed. `record` is its checked `run.json`."""
+
     def __init__(self, folder: Path, record: dict[str, Any]) -> None:
-        self._folder, self._record = folder, record
-        self.users = pd.read_parquet(folder / "users.parquet").set_index("user_id")
+        self.record, self._folder = record, folder
+        self.users = self._table("users").set_index("user_id")
 
-    def has(self, file: str) -> bool:
-        return file in self._record["files"]
+    @cached_property
+    def split(self) -> Split:
+        """The run's users, items and interactions, without their texts' vectors."""
+        source, target = map(self._domain, ("source", "target"))
+        return Split.of(source, target, self.users.evaluated.to_numpy(), synthetic=False)
 
-    def domain(self, role: str) -> Domain:
-        titles = None
-        if self.has(f"{role}_titles.safetensors"):
-            titles = TextFeatures(
-                **{name: t.numpy() for name, t in self.tensors(f"{role}_titles").items()}
-            )
-        return Domain(
-            titles=titles,
+    def _domain(self, role: str) -> DomainSplit:
+        return DomainSplit(
             users=self.users.index,
-            items=pd.read_parquet(self._folder / f"{role}_items.parquet").set_index("item_id"),
-            rows=pd.read_parquet(self._folder / f"{role}_rows.parquet"),
-            **self._record[role],
+            items=self._table(f"{role}_items").set_index("item_id"),
+            interactions=self._table(f"{role}_interactions"),
+            **self.record[role],
         )
 
-    def tensors(self, name: str) -> dict[str, torch.Tensor]:
+    @cached_property
+    def model(self) -> Recommender:
+        """As it was fitted."""
+        # A run holds a model's weights for RecBole-CDR's sake even where serving needs none.
+        state = _LazyState(self, self.record["state"])
+        settings = TrainingSettings.model_validate(self.record["training"])
+        return create_model(settings).load(self.split.dataset, state)
+
+    def tensors(self, name: str) -> dict[str, Tensor]:
+        """The group `name` of the model's state, or the `tested` lists."""
         return load((self._folder / f"{name}.safetensors").read_bytes())
 
     def profile(self, role: str, user: str) -> dict[str, Any] | None:
-        """The user's writer, levels, personas and attention, where the run has any."""
-        name = f"{role}_personas.parquet"
-        if not self.has(name):
+        """The `user`'s writer, levels, personas and attention in one domain, if there are any."""
+        if f"{role}_personas.parquet" not in self.record["files"]:
             return None
-        found = pd.read_parquet(self._folder / name, filters=[("user_id", "==", user)])
+        found = self._table(f"{role}_personas", filters=[("user_id", "==", user)])
         if found.empty:
             return None
         return {"attention": {}} | found[_PROFILE].iloc[0].dropna().map(json.loads).to_dict()
+
+    def _table(self, name: str, **options: Any) -> pd.DataFrame:
+        return pd.read_parquet(self._folder / f"{name}.parquet", **options)
+
+
+class _LazyState(dict[str, Mapping[str, Tensor]]):
+    def __init__(self, contents: Contents, groups: list[str]) -> None:
+        super().__init__({name: {} for name in groups})
+        self._contents = contents
+
+    def __getitem__(self, name: str) -> Mapping[str, Tensor]:
+        return self._contents.tensors(name)

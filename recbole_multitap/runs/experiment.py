@@ -8,96 +8,94 @@ import torch
 
 from dataset_prep.errors import InputError
 from dataset_prep.prepare import prepared_pair
-from recbole_multitap.data import Pair, load_pair
-from recbole_multitap.evaluation import Evaluation, lists_in_turn
-from recbole_multitap.host.models import snapshot
-from recbole_multitap.runtime.memory import reusing_memory
-from recbole_multitap.models.layers.fold_in import evaluate_hidden_users, serve_everyone
-from recbole_multitap.own_models import traits
-from recbole_multitap.models.recbole.adapter import find_recipe
+from recbole_multitap.config.settings import Settings
+from recbole_multitap.data.loading import load_split
+from recbole_multitap.data.split import OVERLAPPING, Split
+from recbole_multitap.data.titles import with_titles
+from recbole_multitap.evaluation.segments import evaluate_hidden_users, evaluate_segments
+from recbole_multitap.evaluation.serving import Serving
+from recbole_multitap.models.registry import create_model, model_config
 from recbole_multitap.runs.contents import write_contents
 from recbole_multitap.runs.folder import RunFolder
-from recbole_multitap.config.settings import Settings
+from recbole_multitap.runtime.memory import reusing_memory
 from recbole_multitap.runtime.process_group import GROUP
-from recbole_multitap.data.titles import with_titles
+from recbole_multitap.runtime.stopwatch import Stopwatch
 from recbole_multitap.training.trainer import Trainer
 
 
 def train_and_save(settings: Settings, folder: RunFolder, key: str) -> None:
-    recipe = find_recipe(settings.model)
-    shared = settings.cache_path / "stages"
-    trainer = Trainer(choose_device(settings), folder.checkpoints, shared, settings.show_progress)
-    with trainer.timing("prepare"):
-        pair = prepare_pair(settings)
+    """Do the run that `settings` describe, and publish it in `folder` under `key`."""
+    device, shared = choose_device(settings), settings.cache_path / "stages"
+    stopwatch = Stopwatch()
+    with stopwatch.timing("prepare"):
+        split = prepare_split(settings)
         # Now, so that a budget too short for the refit is found before any training.
-        all_rows = prepare_pair(settings, train_on_all=True) if settings.refit else None
-    model = recipe.train(pair, settings, trainer)
-    stage_seconds = {
-        name: cost for name, cost in trainer.stage_seconds.items() if name != "prepare"
-    }
+        everything = prepare_split(settings, train_on_all=True) if settings.refit else None
+    trainer = Trainer(split, settings, device, folder.checkpoints, shared, settings.show_progress)
+    model = create_model(settings).fit(split.dataset, trainer)
     # From here on, what was chosen on validation counts as given.
-    settings = settings.with_options(trainer.chosen)
-    with trainer.timing("evaluate"), reusing_memory():
-        serving = serve_everyone(recipe, model, pair)
-        valid, test = (Evaluation(pair.target, part, settings) for part in ("valid", "test"))
-        longest = max(settings.topk)
-        validated, tested = lists_in_turn(serving, [valid, test], max(longest, valid.criterion_k))
-        tested = tested[:, :longest].copy()
+    settings = settings.with_options(model.chosen)
+    with stopwatch.timing("evaluate"), reusing_memory():
+        serving = Serving.of(model, split)
+        segments = evaluate_segments(serving, settings)
+        overlapping = segments[OVERLAPPING]
         result: dict[str, Any] = {
             "model": settings.model,
             "seed": settings.seed,
-            "source": pair.source.name,
-            "target": pair.target.name,
-            "synthetic": pair.synthetic,
+            "source": split.source.name,
+            "target": split.target.name,
+            "synthetic": split.synthetic,
+            "protocol": settings.split.protocol,
             "refit": settings.refit,
-            "valid": valid.report_on(validated[:, :longest]),
-            "test": test.report_on(tested),
-            "counts": pair.target.counts,
-            "chosen": trainer.chosen,
+            **overlapping.summary,
+            "counts": {**overlapping.summary["counts"], **split.target.counts},
+            "segments": {n: s.summary for n, s in segments.items() if s is not overlapping},
+            "chosen": model.chosen,
             "best_epochs": {name: done.best_epoch for name, done in trainer.outcomes.items()},
         }
         if settings.split.hidden_users:
-            result["source_only"] = evaluate_hidden_users(serving, pair.target, settings)
-    if all_rows:
-        with trainer.timing("refit"):
-            pair = all_rows
-            refitter = Trainer(
-                trainer.device,
-                trainer.checkpoints,
-                shared,
-                settings.show_progress,
-                result["best_epochs"],
+            result["source_only"] = evaluate_hidden_users(serving, settings)
+    if everything:
+        with stopwatch.timing("refit"):
+            epochs = result["best_epochs"]
+            refitter = replace(
+                trainer, validation=everything, settings=settings, fixed_epochs=epochs
             )
-            model = recipe.train(pair, settings, refitter)
-            serving = serve_everyone(recipe, model, pair)
+            model = create_model(settings).fit(everything.dataset, refitter)
+            serving = Serving.of(model, everything)
     if not GROUP.is_rank_zero:
         return
-    result["seconds"] = {name: round(seconds, 2) for name, seconds in trainer.seconds.items()}
-    tensors = {"weights": snapshot(model), "tested": {"items": torch.from_numpy(tested)}}
+    seconds = stopwatch.seconds | trainer.seconds
+    result["seconds"] = {name: round(spent, 2) for name, spent in seconds.items()}
+    tested = {name: segment.tested for name, segment in segments.items()}
     with folder.staging() as staged:
-        facts = write_contents(staged, pair, serving, tensors, recipe.profiles(model, pair))
-    record = {
-        "key": key,
-        "valid_score": valid.criterion_on(validated),
-        "stage_seconds": stage_seconds,
-        **facts,
-        "training": settings.training,
-        "settings": settings.model_dump(mode="json", exclude=set(settings.training)),
-    }
-    folder.publish(record, result)
+        record = {
+            "key": key,
+            "valid_score": overlapping.valid_score,
+            "stage_seconds": trainer.stage_seconds,
+            **write_contents(staged, model, serving, tested),
+            "training": settings.training,
+            "settings": settings.model_dump(mode="json", exclude=set(settings.training)),
+        }
+        folder.publish(staged, record, result)
 
 
-def prepare_pair(settings: Settings, *, train_on_all: bool = False) -> Pair:
-    """With the vectors that the model needs. The leader goes first, and the others find it done."""
+def prepare_split(settings: Settings, *, train_on_all: bool = False) -> Split:
+    """Prepare and load the data. Rank 0 goes first, and the others find it done.
+
+    Args:
+        settings: The data, and the model, whose vectors are made too.
+        train_on_all: Hold nothing out, for a refit.
+    """
     load = cache(lambda: _prepare_alone(settings, train_on_all))
 
     def keys() -> tuple[str | None, ...]:
-        personas = (load().source.personas, load().target.personas)
+        personas = (load().dataset.source.personas, load().dataset.target.personas)
         return (load().key, *(found.key if found else None for found in personas))
 
     if GROUP.size > 1:
-        leaders = GROUP.on_rank_zero(keys)
-        if set(GROUP.gather(keys())) != {leaders}:
+        first = GROUP.on_rank_zero(keys)
+        if set(GROUP.gather(keys())) != {first}:
             raise InputError(
                 "The processes of this job prepared different data. Give them the same files, "
                 "and a data_path that all of them share."
@@ -105,17 +103,16 @@ def prepare_pair(settings: Settings, *, train_on_all: bool = False) -> Pair:
     return load()
 
 
-def _prepare_alone(settings: Settings, train_on_all: bool) -> Pair:
-    model = traits(settings.model)
-    with prepared_pair(settings, personas=model.personas, train_on_all=train_on_all) as folders:
-        pair = load_pair(*folders, personas=model.personas)
-        titled: dict[str, Any] = {
-            role: with_titles(getattr(pair, role), settings) for role in model.titles
-        }
-        return replace(pair, **titled)
+def _prepare_alone(settings: Settings, train_on_all: bool) -> Split:
+    config = model_config(settings)
+    personas = config.reads_personas
+    with prepared_pair(settings, personas=personas, train_on_all=train_on_all) as folders:
+        split = load_split(*folders, personas=personas)
+        return replace(split, dataset=with_titles(split.dataset, config.reads_titles, settings))
 
 
 def choose_device(settings: Settings) -> torch.device:
+    """The GPU that `settings` ask for if there is one, or else the CPU."""
     if not (settings.use_gpu and torch.cuda.is_available()):
         return torch.device("cpu")
     if settings.gpu_id >= torch.cuda.device_count():

@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
@@ -12,16 +12,16 @@ import pyarrow as pa
 from pyarrow import csv, parquet
 
 from dataset_prep.errors import InputError
-from dataset_prep.store.files import replacing
 from dataset_prep.store.folder import PARTS
-from recbole_multitap.data import Domain
+from dataset_prep.store.ownership import exporting
+from dataset_prep.store.recognise import is_exported_lists
 from recbole_multitap.evaluation.ranking import Ranker
-from recbole_multitap.runs.spreadsheet import guard_ids, guard_text
 from recbole_multitap.evaluation.serving import Serving
+from recbole_multitap.runs.spreadsheet import guard_ids, guard_text
 
 log = logging.getLogger("multitap")
 
-Ids = str | Iterable[str | int]
+_CURE = "Choose another name for the lists."
 ROWS_A_BATCH = 2**17
 SCHEMA = pa.schema(
     {
@@ -35,43 +35,50 @@ SCHEMA = pa.schema(
 
 
 class Lists:
-    """Iterates as DataFrames of whole users. `served` counts the users by the basis of their
-    lists, with the wholly unknown ones under `unknown`."""
+    """Iterates as DataFrames of whole users. The arguments are those of `Run.recommend`, and the
+    `inputs` are files that `write` may not replace.
+
+    Attributes:
+        served: The users, counted by the basis of their lists. The wholly unknown ones are under
+            `unknown`, and those to whom no item is left to recommend under `nothing_left`.
+    """
 
     def __init__(
         self,
-        target: Domain,
         serving: Serving,
         seed: int,
-        users: Ids | None,
+        users: pd.Index | None,
         k: int,
         exclude: str | Collection[str] = PARTS,
-        allow: Ids | None = None,
-        block: Ids | None = None,
+        allow: pd.Index | None = None,
+        block: pd.Index | None = None,
         unknown_users: str = "popular",
+        inputs: Collection[Path] = (),
     ) -> None:
         if k < 1:
             raise InputError(f"A list needs at least one item, not {k}.")
         if unknown_users not in ("popular", "skip"):
             raise InputError(f"unknown_users is 'popular' or 'skip', not '{unknown_users}'.")
-        self._k, self._serving = min(k, target.n_items), serving
-        self._catalogue = target.items.iloc[: target.n_items]
-        seen = target.matrix(_parts(exclude), hidden=True)
-        self._ranker = Ranker(target.n_items, seen, seed, self._barred(allow, block))
+        target = serving.split.target
+        self._k, self._serving, self.inputs = min(k, target.n_items), serving, list(inputs)
+        self._items = target.items
+        candidates, seen = self._allowed(allow, block), target.owned(_parts(exclude))
+        self._ranker = Ranker(candidates, seen, seed)
 
-        ids = target.users[1:] if users is None else _distinct(users)
-        # An unknown user is scored as the padding user, who has no rows and gets popular items.
+        ids = target.users[1:] if users is None else users
+        # An unknown user is scored as the padding user, who has no history and gets popular items.
         numbers = target.users.get_indexer(ids).clip(min=0)
-        self.served = dict(Counter(np.where(numbers > 0, serving.basis[numbers], "unknown")))
-        if "unknown" in self.served:
-            fate = (
-                "they get the most popular items"
-                if unknown_users == "popular"
-                else "they are skipped"
-            )
-            log.warning(
-                "%d of %d users are unknown to the run: %s.", self.served["unknown"], len(ids), fate
-            )
+        basis = np.where(numbers > 0, serving.basis[numbers], "unknown")
+        taken = (seen[numbers][:, : len(candidates)] > 0) @ candidates.astype(int)
+        basis[taken == candidates.sum()] = "nothing_left"
+        self.served = dict(Counter(basis))
+        fate = "get the most popular items" if unknown_users == "popular" else "are skipped"
+        for name, notice in (
+            ("unknown", f"are unknown to the run: they {fate}"),
+            ("nothing_left", "have every item that may be listed, and get no list"),
+        ):
+            if name in self.served:
+                log.warning("%d of %d users %s.", self.served[name], len(ids), notice)
         kept = (numbers > 0) | (unknown_users == "popular")
         self._ids, self._numbers = ids[kept], numbers[kept]
 
@@ -84,12 +91,16 @@ class Lists:
         return frame
 
     def write(self, path: str | Path) -> None:
-        """Write a `.csv` or `.parquet` file, which appears only once it is whole."""
+        """Write a `.csv` or `.parquet` file at `path`, which appears only once it is whole. It
+        replaces earlier lists, and no other file."""
         path = Path(path).expanduser()
         writers = {".csv": self.write_csv, ".parquet": self._write_parquet}
         if path.suffix.lower() not in writers:
             raise InputError(f"{path}: end the name in .csv or .parquet, to choose the format.")
-        with replacing(path) as partial, partial.open("wb") as file:
+        with (
+            exporting(path, _holds_lists_or_nothing, inputs=self.inputs, cure=_CURE) as partial,
+            partial.open("wb") as file,
+        ):
             writers[path.suffix.lower()](file)
 
     def write_csv(self, file: BinaryIO) -> None:
@@ -105,7 +116,7 @@ class Lists:
     def _tables(self, for_spreadsheet: bool = False) -> Iterator[pa.Table]:
         user_ids, item_ids, titles = (
             pa.array(texts, pa.string())
-            for texts in (self._ids, self._catalogue.index, self._catalogue.title)
+            for texts in (self._ids, self._items.index, self._items.title)
         )
         if for_spreadsheet:
             user_ids, item_ids, titles = (
@@ -129,34 +140,28 @@ class Lists:
             ]
             yield pa.table(columns, schema=SCHEMA)
 
-    def _barred(self, allow: Ids | None, block: Ids | None) -> np.ndarray:
-        barred = np.zeros(len(self._catalogue), bool)
+    def _allowed(self, allow: pd.Index | None, block: pd.Index | None) -> np.ndarray:
+        allowed, known = self._serving.split.target.candidates.copy(), self._items.index
         for name, ids in (("allow", allow), ("block", block)):
             if ids is None:
                 continue
-            wanted = _distinct(ids)
-            listed = self._catalogue.index.isin(wanted)
-            if listed.sum() < len(wanted):
-                example = wanted.difference(self._catalogue.index)[0]
-                log.warning(
-                    "%d of the %d items to %s are not in the catalogue, such as '%s'.",
-                    len(wanted) - listed.sum(),
-                    len(wanted),
-                    name,
-                    example,
+            unknown = ids.difference(known, sort=False)
+            if len(unknown) and len(unknown) == len(ids):
+                raise InputError(
+                    f"None of the items to {name}, such as '{unknown[0]}', is known to the run. "
+                    f"Give item ids of the target domain, such as '{known[1]}'."
                 )
-            barred |= listed if name == "block" else ~listed
-        if barred[1:].all():
-            raise InputError(
-                "The allow and block lists leave no item. Give item ids of the target domain."
-            )
-        return np.flatnonzero(barred)
+            if len(unknown):
+                notice = "%d of the %d items to %s are unknown to the run, such as '%s'."
+                log.warning(notice, len(unknown), len(ids), name, unknown[0])
+            allowed &= known.isin(ids)[: len(allowed)] == (name == "allow")
+        if not allowed.any():
+            raise InputError("The allow and block lists leave no item that may be recommended.")
+        return allowed
 
 
-def _distinct(ids: Ids) -> pd.Index:
-    return pd.Index(
-        [ids] if isinstance(ids, str) else [str(one) for one in ids], dtype="string"
-    ).unique()
+def _holds_lists_or_nothing(path: Path) -> bool:
+    return not path.stat().st_size or is_exported_lists(path)
 
 
 def _parts(exclude: str | Collection[str]) -> set[str]:

@@ -8,28 +8,36 @@ from dataset_prep.encoders.cached import TextVectors
 from dataset_prep.errors import InputError
 from dataset_prep.llm.budget import spending
 from dataset_prep.persona_stage import persona_key
+from dataset_prep.sources.inputs import input_paths
 from dataset_prep.split.stage import split_key
 from dataset_prep.store.files import fingerprint, locked
-from recbole_multitap.own_models import traits
-from recbole_multitap.runs.folder import RunFolder
+from dataset_prep.version import VERSION
 from recbole_multitap.config.settings import Settings
+from recbole_multitap.host.finding import trust
+from recbole_multitap.models.registry import model_config, recommender_class
+from recbole_multitap.runs.folder import RunFolder
 from recbole_multitap.runtime.process_group import GROUP
 
 
 def execute(settings: Settings, runs_path: Path = Path("runs")) -> Path:
-    """Finish the run that `settings` describe, from wherever it stands, and return its folder.
-    Without an `output_dir`, that lies in `runs_path`."""
+    """Finish a run from wherever it stands, and return its folder.
+
+    Args:
+        settings: From `load_settings`, so a class that they name is one that the user named.
+        runs_path: Where the folder lies if they give no `output_dir`.
+    """
+    trust(settings.model)
     source, target = settings.source_domain.dataset, settings.target_domain.dataset
-    key = fingerprint(source, target, split_key(settings), vector_keys(settings), settings.training)
-    default = runs_path / f"{source}-{target}-{settings.model.replace(':', '.')}-{key[:8]}"
-    folder = RunFolder(settings.output_dir or default)
+    key = fingerprint(source, target, split_key(settings), model_key(settings))
+    default = runs_path / f"{source}-{target}-{settings.model}-{key[:8]}"
+    folder = RunFolder(settings.output_dir or default, input_paths(settings))
     if folder.path.resolve() == settings.data_path.resolve():
         raise InputError("output_dir and data_path are one folder. Give each its own.")
     with ExitStack() as stack:
         stack.enter_context(spending(settings.budget))
         if GROUP.is_rank_zero:
             stack.enter_context(locked(folder.path / ".lock"))
-        if GROUP.on_rank_zero(lambda: settings.overwrite or not folder.holds(key)):
+        if GROUP.on_rank_zero(lambda: folder.needs_training(key, settings.overwrite)):
             # Only now, since RecBole takes seconds to import.
             from recbole_multitap.runs.experiment import train_and_save
 
@@ -39,10 +47,13 @@ def execute(settings: Settings, runs_path: Path = Path("runs")) -> Path:
     return folder.path
 
 
-def vector_keys(settings: Settings) -> list[Any]:
-    """All that decides the vectors that the model reads, given the split."""
-    model = traits(settings.model)
+def model_key(settings: Settings) -> list[Any]:
+    """All in `settings` and in our code that decides the model, given the split."""
+    config = model_config(settings)
     return [
-        persona_key(settings) if model.personas else None,
-        TextVectors.of(settings).identity if model.titles else None,
+        VERSION,
+        recommender_class(settings.model).version,
+        settings.training,
+        persona_key(settings) if config.reads_personas else None,
+        TextVectors.of(settings).identity if config.reads_titles else None,
     ]

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from typing import Any, get_args
 
 from dataset_prep.errors import InputError
-from recbole_multitap.config import ConfigFiles, merge
-from recbole_multitap.config.settings import Criterion
+from recbole_multitap.config.files import ConfigFiles, merge
+from recbole_multitap.models.multitap.config import Criterion
+from recbole_multitap.runs.settings import load_settings
 from recbole_multitap.studies.entries import Entry, plan_entry
 
 REFERENCE = "MultiTAP"
@@ -69,14 +70,16 @@ def plan_ablations(
     names: Sequence[str], seeds: int, config_files: ConfigFiles, overrides: Mapping[str, Any]
 ) -> tuple[list[Entry], dict[str, dict[str, str]]]:
     """The distinct entries, the reference first; and by ablation, each row's entry."""
-    reference = plan_entry(REFERENCE, seeds, config_files, {"model": REFERENCE, **overrides})
-    given = reference.runs[0]
+    given = load_settings(config_files, {"model": REFERENCE, **overrides})
+    reference, options = plan_entry(REFERENCE, seeds, given), given.options
     if given.model != REFERENCE:
         raise InputError(
             "ablate varies MultiTAP. For another model, give `multitap compare` its variants, as "
             "in --models=MultiTAPPlus,MultiTAPPlus/without=text."
         )
-    if "transfer" in names and (given.transfer != "doppelganger" or not given.transfer_weight):
+    if "transfer" in names and (
+        options["transfer"] != "doppelganger" or not options["transfer_weight"]
+    ):
         raise InputError(
             "The transfer's variants start from the doppelganger. Leave transfer unset, and "
             "transfer_weight above 0."
@@ -92,7 +95,7 @@ def plan_ablations(
         for row, (setting, value) in ABLATIONS[name].variants.items():
             label = f"{setting}={','.join(value) if isinstance(value, list) else value}"
             changes = merge(overrides, {"model": REFERENCE, setting: value})
-            entry = plan_entry(label, seeds, config_files, changes)
+            entry = plan_entry(label, seeds, load_settings(config_files, changes))
             same = [earlier for earlier in entries if earlier.runs == entry.runs]
             entries += [] if same else [entry]
             labels[row] = (same or [entry])[0].label

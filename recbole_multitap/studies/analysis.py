@@ -74,7 +74,7 @@ def analyze(settings: PrepSettings, shown: int, min_support: int) -> Report:
 def _levels(folder: DomainFolder, item_statistics: str) -> tuple[pd.DataFrame, list[str]]:
     rows = read_training_interactions(folder)
     items = describe_items(read_items(folder), rows, folder.name, item_statistics)
-    notes = [f"{rows.user_id.nunique():,} users and {len(rows):,} training rows."]
+    notes = [f"{rows.user_id.nunique():,} users and {len(rows):,} training interactions."]
     if notices := missing_evidence(items, folder.name):
         notes.append(f"Of the data: {'; '.join(notices)}.")
     return category_levels(category_scores(rows, items)), notes
@@ -95,7 +95,7 @@ def _method(min_support: int) -> Section:
         notes=[
             "Of the users with some level in a base category, the preservation ratio (Eq. 3) is "
             "the share who have the same level in a compared category. Levels come from training "
-            "rows alone.",
+            "interactions alone.",
             "A ratio well below 100% does not show that tastes differ by category: independent "
             "levels yield a third, and a level drawn from one or two items is mostly noise. Where "
             "scores tie, levels are unequal in size, so each ratio stands beside its own chance.",

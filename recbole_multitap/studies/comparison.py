@@ -1,5 +1,6 @@
 """Several models over several seeds, as the figures of the paper's Table 3."""
 
+import json
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,12 +12,13 @@ import pandas as pd
 from dataset_prep.errors import InputError
 from dataset_prep.prepare import prepared_pair
 from dataset_prep.split.stage import split_key
-from recbole_multitap.data import Domain, Pair, load_pair
-from recbole_multitap.evaluation import Evaluation, judge
+from recbole_multitap.config.settings import Settings
+from recbole_multitap.data.loading import load_split
+from recbole_multitap.data.split import OVERLAPPING, Split
+from recbole_multitap.evaluation.full_ranking import Evaluation, find_hits
 from recbole_multitap.host.metrics import measure_each_user
 from recbole_multitap.runs.contents import Contents
 from recbole_multitap.runs.folder import RunFolder
-from recbole_multitap.config.settings import Settings
 from recbole_multitap.studies.entries import Entry
 from recbole_multitap.studies.statistics import ALPHA, holm, paired_p
 from recbole_multitap.studies.worker import RunFailed, Worker
@@ -28,14 +30,27 @@ METRICS = ("hit", "ndcg")
 
 @dataclass(frozen=True)
 class Comparison:
-    """`table` has a row for each entry that finished, and `verdicts` a sentence for each that
-    reads the source. `p` compares an entry with the first, and `source_p` with its control.
-    `stages` holds each entry's mean seconds by stage."""
+    """What a comparison found.
+
+    Attributes:
+        title: The direction.
+        protocol: The split's.
+        k: The list length of the table's metrics.
+        valid_metric: What the models were chosen by.
+        tests: The test of each segment that has test users.
+        table: A row for each entry that finished. A column is of overlapping users, unless it
+            starts with another segment. `p` compares an entry with the first, and `source_p` with
+            its control.
+        stages: Each entry's mean seconds by stage.
+        verdicts: A sentence for each entry that reads the source.
+        failures: Why an entry did not finish.
+    """
 
     title: str
+    protocol: str
     k: int
     valid_metric: str
-    users: int
+    tests: dict[str, Evaluation]
     table: pd.DataFrame
     stages: dict[str, pd.Series]
     verdicts: dict[str, str]
@@ -43,13 +58,14 @@ class Comparison:
 
 
 def compare(entries: Sequence[Entry], folder: Path) -> Comparison:
+    """Finish the runs of `entries` under `folder`, and test them against the first."""
     settings = entries[0].runs[0]
     if len({split_key(entry.runs[0]) for entry in entries}) > 1:
         raise InputError("Paired tests need one split. Give every model the same data and split.")
     if len({(entry.runs[0].valid_metric, min(entry.runs[0].topk)) for entry in entries}) > 1:
         raise InputError("A table has one measure. Give all models one --valid_metric and --topk.")
     with prepared_pair(settings, personas=False) as folders:
-        pair = load_pair(*folders, personas=False)
+        split = load_split(*folders)
     finished, failures = {}, {}
     with Worker(folder / "runs", settings.budget) as worker:
         for entry in entries:
@@ -60,7 +76,7 @@ def compare(entries: Sequence[Entry], folder: Path) -> Comparison:
                 failures[entry.label] = str(failure)
     if not finished:
         raise InputError("No model finished, so there is nothing to compare.")
-    return summarise(pair, settings, finished, {e.label: e.control for e in entries}, failures)
+    return summarise(split, settings, finished, {e.label: e.control for e in entries}, failures)
 
 
 def _run(worker: Worker, entry: Entry, settings: Settings) -> Path:
@@ -69,18 +85,26 @@ def _run(worker: Worker, entry: Entry, settings: Settings) -> Path:
 
 
 def summarise(
-    pair: Pair,
+    split: Split,
     settings: Settings,
     runs: dict[str, list[Path]],
     controls: dict[str, str | None],
     failures: dict[str, str],
 ) -> Comparison:
+    """Measure finished runs on the test of `split`, by the measures in `settings`.
+
+    Args:
+        runs: By entry, a folder for each seed.
+        controls: By entry, the one that is the same without its source.
+        failures: As in `Comparison`.
+    """
     k = min(settings.topk)
-    test = Evaluation(pair.target, "test", settings)
+    every = {n: Evaluation(split.target, "test", settings, u) for n, u in split.segments().items()}
+    segments = {name: test for name, test in every.items() if len(test.users)}
     rows, by_user, stages = {}, {}, {}
     for label, folders in runs.items():
         figures, users, seconds = zip(
-            *(_measure(path, pair.target, test, k) for path in folders), strict=True
+            *(_measure(path, split, segments, k) for path in folders), strict=True
         )
         by_seed = pd.DataFrame(figures)
         deviations = by_seed[[*METRICS, "valid"]].std().add_suffix("_sd")
@@ -114,29 +138,47 @@ def summarise(
         for label, other, kind in pairs
         if kind == "source_p"
     }
-    title = f"{pair.source.name} to {pair.target.name}{' (synthetic data)' * pair.synthetic}"
+    title = f"{split.source.name} to {split.target.name}{' (synthetic data)' * split.synthetic}"
     return Comparison(
-        title, k, settings.valid_metric, len(test.users), table, stages, verdicts, failures
+        title,
+        settings.split.protocol,
+        k,
+        settings.valid_metric,
+        segments,
+        table,
+        stages,
+        verdicts,
+        failures,
     )
 
 
 def _measure(
-    path: Path, target: Domain, test: Evaluation, k: int
+    path: Path, split: Split, tests: dict[str, Evaluation], k: int
 ) -> tuple[dict[str, float], pd.DataFrame, dict[str, float]]:
-    """One run's figures, each test user's, and its seconds by stage."""
-    record = RunFolder(path).open()
-    lists = Contents(path, record).tensors("tested")["items"].numpy()[:, :k]
-    is_warm = np.pad(target.popularity > 0, (0, len(target.items) - target.n_items))
+    """One run's figures, each overlapping test user's, and its seconds by stage."""
+    folder, target = RunFolder(path), split.dataset.target
+    record, result = folder.open(), json.loads(folder.result.read_bytes())
+    tested = {n: t.numpy()[:, :k] for n, t in Contents(path, record).tensors("tested").items()}
+
+    def by_user(segment: str, items: np.ndarray | int = 1) -> pd.DataFrame:
+        hits, relevant = find_hits(tested[segment], (tests[segment].ground_truth * items).tocsr())
+        return pd.DataFrame(measure_each_user(hits[relevant > 0], relevant[relevant > 0], METRICS))
+
+    is_warm = np.pad(target.popularity > 0, (0, len(split.target.items) - target.n_items))
     figures: dict[str, float] = {}
-    by_user = {}
     for prefix, items in (("", 1), ("warm_", is_warm), ("cold_", ~is_warm)):
-        hits, wanted = judge(lists, (test.wanted * items).tocsr())
-        by_user[prefix] = pd.DataFrame(
-            measure_each_user(hits[wanted > 0], wanted[wanted > 0], METRICS)
-        )
-        figures |= by_user[prefix].mean().add_prefix(prefix).to_dict()
-    figures["coverage"] = len(np.setdiff1d(lists, [0])) / (target.n_items - 1)
-    return figures | {"valid": record["valid_score"]}, by_user[""], record["stage_seconds"]
+        figures |= by_user(OVERLAPPING, items).mean().add_prefix(prefix).to_dict()
+    listed = np.setdiff1d(tested[OVERLAPPING], [0])
+    figures |= {"coverage": len(listed) / split.dataset.candidates.sum()}
+    figures |= {
+        "valid": record["valid_score"],
+        "fallback": result["fallback"] / result["test_users"],
+    }
+    for name, found in result["segments"].items():
+        if name in tests:
+            figures |= by_user(name).mean().add_prefix(f"{name}_").to_dict()
+            figures[f"{name}_fallback"] = found["fallback"] / found["test_users"]
+    return figures, by_user(OVERLAPPING), record["stage_seconds"]
 
 
 def _verdict(row: pd.Series, control: pd.Series, k: int) -> str:

@@ -5,6 +5,7 @@ from functools import partial
 
 import pandas as pd
 
+from recbole_multitap.data.split import OVERLAPPING
 from recbole_multitap.studies.comparison import METRICS, Comparison
 from recbole_multitap.studies.figures import bars
 from recbole_multitap.studies.report import Report, Section
@@ -30,14 +31,41 @@ def comparison_report(comparison: Comparison) -> Report:
         for label, row in table.iterrows()
     ]
     notes = [
-        f"{method_note(comparison)} A cold item has no training row. Coverage is the share of the "
-        "catalogue in any list. Seconds are for training, reused stages included.",
+        f"{method_note(comparison)} A cold item has no training interaction. Coverage is the share of the "
+        "candidates in any list. Seconds are for training, reused stages included.",
         *(f"{label}: {verdict}." for label, verdict in comparison.verdicts.items()),
+        *(
+            f"{label}: {share:.1%} of these users got a fallback to popularity."
+            for label, share in table.fallback[table.fallback > 0].items()
+        ),
         *failure_notes(comparison),
     ]
     chart = partial(bars, table, chart_columns(comparison), table.index[0])
-    section = Section("Models compared", [header, *rows], notes, {"comparison": chart})
-    return Report("comparison", comparison.title, [section], {"comparison": table.reset_index()})
+    sections = [
+        Section("Models compared", [header, *rows], notes, {"comparison": chart}),
+        *(_segment(comparison, name) for name in comparison.tests if name != OVERLAPPING),
+    ]
+    return Report("comparison", comparison.title, sections, {"comparison": table.reset_index()})
+
+
+def _segment(comparison: Comparison, name: str) -> Section:
+    header = ["Model", *score_header(comparison)[: len(METRICS)], "Fallback to popularity"]
+    columns = comparison.table[[f"{name}_{column}" for column in (*METRICS, "fallback")]]
+    rows = [[str(label), *map(percent, row)] for label, row in columns.iterrows()]
+    note = (
+        f"{_users_note(comparison, name)} The last column is the share of those users of whom the "
+        "model can read nothing, and who get the most popular items."
+    )
+    return Section(f"{name.replace('_', '-').capitalize()} users", [header, *rows], [note])
+
+
+def _users_note(comparison: Comparison, segment: str) -> str:
+    test = comparison.tests[segment]
+    return (
+        f"Times 100, over {len(test.users):,} {segment.replace('_', '-')} test users under the "
+        f"{comparison.protocol} protocol. {test.unreachable / test.ground_truth.nnz:.0%} of their "
+        "test interactions are unreachable, and count as misses."
+    )
 
 
 def percent(value: float) -> str:
@@ -64,7 +92,7 @@ def chart_columns(comparison: Comparison) -> dict[str, str]:
 def method_note(comparison: Comparison) -> str:
     table = comparison.table
     return (
-        f"Times 100, over {comparison.users:,} test users; mean ± deviation over "
+        f"{_users_note(comparison, OVERLAPPING)} Mean ± deviation over "
         f"{table.seeds.max()} seed(s), where the model draws at random. "
         f"† differs from {table.index[0]} (paired t-test over users, Holm's correction, "
         f"p < {ALPHA})."

@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from dataset_prep.errors import InputError
-from recbole_multitap.models.registry import resolve_model
-from recbole_multitap.config import ConfigFiles, load_settings, merge, parse_arguments
-from recbole_multitap.own_models import traits
+from recbole_multitap.config.files import ConfigFiles, merge, parse_arguments
 from recbole_multitap.config.settings import Settings
+from recbole_multitap.models.registry import model_config, resolve_model
+from recbole_multitap.runs.settings import load_settings
 
 
 @dataclass(frozen=True)
@@ -21,13 +21,11 @@ class Entry:
     control: str | None = None
 
 
-def plan_entry(
-    label: str, seeds: int, config_files: ConfigFiles, overrides: Mapping[str, Any]
-) -> Entry:
-    settings = load_settings(config_files, overrides)
+def plan_entry(label: str, seeds: int, settings: Settings) -> Entry:
+    """The row `label`: `settings` with each of `seeds` seeds, or one if the model draws nothing."""
     if settings.refit or settings.overwrite:
         raise InputError("A study takes neither refit nor overwrite. Use `multitap run` for those.")
-    count = seeds if traits(settings.model).seeded else 1
+    count = seeds if model_config(settings).seeded else 1
     runs = [settings.model_copy(update={"seed": settings.seed + n}) for n in range(count)]
     return Entry(label, runs)
 
@@ -39,26 +37,27 @@ def plan_entries(
     overrides: Mapping[str, Any],
     source_check: bool = True,
 ) -> list[Entry]:
-    """Check every model's settings before any runs. A name is `MODEL` or `MODEL/key=value/...`."""
+    """Check every model's settings before any runs.
+
+    Args:
+        names: Each is `MODEL` or `MODEL/key=value/...`.
+        seeds: Runs a model.
+        config_files: For all models.
+        overrides: The same.
+        source_check: Whether to add each model without its source.
+    """
     entries, controls = {}, {}
     for name in names:
         typed, *parts = re.split(r"/(?=[\w.]+=)", name)
         model = resolve_model(typed)
-        own = merge(overrides, {**parse_arguments([f"--{part}" for part in parts]), "model": model})
+        changes = merge({}, parse_arguments([f"--{part}" for part in parts]))
+        own = merge(overrides, changes | {"model": model})
+        settings = load_settings(config_files, own, required=changes)
         label = "/".join([model, *parts])
-        entries[label] = plan_entry(label, seeds, config_files, own)
-        if source_check and not parts and (cut_off := traits(model).without_source):
-            # A list grows, so that the control lacks all that the model itself lacks.
-            first = entries[label].runs[0]
-            now = first.training | first.options
-            cut_off = {
-                key: [*now.get(key, []), *(part for part in value if part not in now.get(key, []))]
-                if isinstance(value, list)
-                else value
-                for key, value in cut_off.items()
-            }
-            if any(now.get(key) != value for key, value in cut_off.items()):
-                control = f"{model} without source"
-                controls[control] = plan_entry(control, seeds, config_files, merge(own, cut_off))
-                entries[label] = replace(entries[label], control=control)
+        entries[label] = plan_entry(label, seeds, settings)
+        if source_check and not parts and (cut_off := model_config(settings).without_source()):
+            control = f"{model} without source"
+            settings = load_settings(config_files, merge(own, cut_off), required=())
+            controls[control] = plan_entry(control, seeds, settings)
+            entries[label] = replace(entries[label], control=control)
     return [*entries.values(), *controls.values()]

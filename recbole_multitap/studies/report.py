@@ -2,13 +2,11 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 
 import pandas as pd
 import pyarrow as pa
 from matplotlib.figure import Figure
 
-from dataset_prep.store.files import locked, replacing
 from recbole_multitap.runs.spreadsheet import guard_text
 from recbole_multitap.studies import markup
 from recbole_multitap.studies.figures import render
@@ -36,8 +34,8 @@ class Report:
     def markdown(self) -> str:
         return markup.markdown(self.title, self.sections)
 
-    def write(self, folder: Path) -> Path:
-        """Write every file, and return the page."""
+    def files(self) -> dict[str, bytes]:
+        """The content of every file, by name."""
         files = {f"{name}.csv": _csv(table) for name, table in self.data.items()}
         for section in self.sections:
             for name, draw in section.figures.items():
@@ -45,11 +43,7 @@ class Report:
         files[f"{self.name}.md"] = self.markdown().encode()
         files[f"{self.name}.tex"] = markup.latex(self.title, self.sections).encode()
         files["report.html"] = markup.page(self.title, self.sections, files).encode()
-        with locked(folder / ".lock"):
-            for name, content in files.items():
-                with replacing(folder / name) as partial:
-                    partial.write_bytes(content)
-        return folder / "report.html"
+        return files
 
 
 def _csv(table: pd.DataFrame) -> bytes:

@@ -1,4 +1,4 @@
-"""What `tune` searches: each model's default space, or the user's. Nothing heavy is imported."""
+"""What `tune` searches: the model's own space, or the user's."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -8,42 +8,15 @@ from pydantic import Field, TypeAdapter, ValidationError, model_validator
 
 from dataset_prep.config.section import Section
 from dataset_prep.errors import InputError
-from recbole_multitap.config import ConfigFiles, gather, merge, model_block, validate
+from recbole_multitap.config.files import ConfigFiles, merge, read_files
 from recbole_multitap.config.settings import Settings, TrainingSettings
+from recbole_multitap.models.registry import model_config
+from recbole_multitap.runs.settings import check, gather, load_settings, model_block, require_read
 from recbole_multitap.studies.entries import plan_entry
 
 if TYPE_CHECKING:
     from optuna import Trial
 
-_NEGATIVES = {"train_neg_sample_args.sample_num": [1, 3, 5]}
-_BY_GRADIENT = {
-    "learning_rate": {"low": 3e-4, "high": 2e-2, "log": True},
-    "weight_decay": [0, 1e-7, 1e-6, 1e-5],
-    **_NEGATIVES,
-}
-_RIDGE = {"ridge": {"low": 1, "high": 5000, "log": True}}
-_HALF_LIFE = {"half_life": {"low": 2**-8, "high": 32, "log": True}}
-_DEFAULTS: dict[str, dict[str, Any]] = {
-    # The paper's appendix A.1.
-    "MultiTAP": {
-        "dropout_prob": [0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7],
-        "reg_weight": [1e-4, 5e-4, 1e-3, 5e-3],
-        **_NEGATIVES,
-    },
-    "MultiTAPPlus": {
-        "penalty": {"low": 1e-3, "high": 0.1, "log": True},
-        "without": [[], ["source"], ["personas"], ["neighbours"]],
-    },
-    "LightGCN": _BY_GRADIENT | {"n_layers": [1, 2, 3, 4]},
-    "NGCF": _BY_GRADIENT | {"message_dropout": [0, 0.1, 0.3, 0.5]},
-    "RecentPop": _HALF_LIFE,
-    "TextKNN": _HALF_LIFE | {"whiten": [True, False]},
-    "EASE": _RIDGE,
-    "CrossEASE": _RIDGE | {"source_weight": {"low": 0, "high": 2}},
-    "iALS": _RIDGE | {"confidence": {"low": 1, "high": 500, "log": True}},
-    "ItemKNN": {"k": [5, 10, 20, 50, 100, 200, 400], "shrink": [0, 1, 10, 100]},
-    **{name: {} for name in ("Pop", "Random", "ADMMSLIM", "SLIMElastic", "NCEPLRec", "AsymKNN")},
-}
 # These would change the data or the measure, so that trials could not be compared.
 _FIXED = {"model", "seed", "refit", "metrics", "topk", "valid_metric", "exact_users"}
 
@@ -71,16 +44,13 @@ class Space:
     def __init__(
         self, config_files: ConfigFiles, overrides: Mapping[str, Any], given: Any = None
     ) -> None:
-        self.base = plan_entry("", 1, config_files, overrides).runs[0]
+        self.base = plan_entry("", 1, load_settings(config_files, overrides)).runs[0]
         # Read once: a file may change during the search, or be the preset that it writes.
         self._values, self._overrides = gather(config_files, overrides), overrides
-        self._earlier = model_block(config_files, self.base.model)
+        self._earlier = model_block(read_files(config_files), self.base.model)
         if given is None:
-            fixed, default = dict(flatten(overrides)), _DEFAULTS.get(self.base.model, _BY_GRADIENT)
+            fixed, default = dict(flatten(overrides)), model_config(self.base).search_space()
             given = {key: values for key, values in default.items() if key not in fixed}
-            if "without" in given:
-                left_out = self.base.options.get("without", [])
-                given["without"] = [sorted({*left_out, *parts}) for parts in given["without"]]
         if not given or not isinstance(given, Mapping):
             raise InputError(
                 f"{self.base.model} has nothing to search. Name settings and their values, as in "
@@ -89,7 +59,10 @@ class Space:
         self.dimensions = {key: self._checked(key, values) for key, values in flatten(given)}
 
     def settings(self, changes: Mapping[str, Any]) -> Settings:
-        return validate(merge(self._values, changes))
+        """The run's settings with `changes`, each of which the model must read."""
+        checked = check(merge(self._values, changes))
+        require_read(checked, merge({}, changes))
+        return checked.settings
 
     def draw(self, trial: "Trial") -> dict[str, Any]:
         values: dict[str, Any] = {}
@@ -108,7 +81,9 @@ class Space:
 
     def preset(self, changes: Mapping[str, Any]) -> dict[str, Any]:
         """An overlay with `changes`, the command line's settings and the model's earlier block."""
-        own = (self.base.training.keys() | self.base.options.keys()) - {"model"}
+        own = (self.base.training.keys() | type(model_config(self.base)).model_fields.keys()) - {
+            "model"
+        }
         typed = {key: value for key, value in merge({}, self._overrides).items() if key in own}
         block = merge(merge(self._earlier, typed), changes)
         return {"model": self.base.model, "models": {self.base.model: block}}

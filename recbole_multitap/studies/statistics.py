@@ -11,14 +11,10 @@ ALPHA = 0.05
 def paired_p(one: np.ndarray, other: np.ndarray) -> float:
     """The two-sided paired t-test of two models' values for the same users."""
     differences = one - other
-    if len(differences) < 2 or not differences.any():
-        return 1.0
-    error = differences.std(ddof=1) / np.sqrt(len(differences))
-    return (
-        float(2 * stats.t.sf(abs(differences.mean()) / error, len(differences) - 1))
-        if error
-        else 0.0
-    )
+    # SciPy has no answer where the differences do not vary.
+    if len(differences) < 2 or not np.ptp(differences):
+        return float(len(differences) < 2 or not differences.any())
+    return float(stats.ttest_rel(one, other).pvalue)
 
 
 def holm(p_values: Sequence[float]) -> np.ndarray:

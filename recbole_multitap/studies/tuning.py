@@ -1,4 +1,4 @@
-"""Optuna's search for a model's settings. It sees validation rows only."""
+"""Optuna's search for a model's settings. It sees validation interactions only."""
 
 import logging
 import math
@@ -14,20 +14,20 @@ from typing import Any
 import optuna
 from optuna.storages import RDBStorage
 from optuna.trial import FrozenTrial, TrialState
-from sqlalchemy import URL
-from sqlalchemy.exc import SQLAlchemyError
+from sqlalchemy import URL, NullPool, create_engine, inspect
+from sqlalchemy.exc import DatabaseError, SQLAlchemyError
 
 from dataset_prep.errors import InputError
 from dataset_prep.store.files import check_format, fingerprint, locked
-from recbole_multitap.data import Pair
-from recbole_multitap.evaluation import Evaluation
-from recbole_multitap.runs.experiment import choose_device, prepare_pair
+from dataset_prep.store.ownership import require_replaceable
+from recbole_multitap.data.dataset import Dataset
 from recbole_multitap.host.metrics import smaller_is_better
-from recbole_multitap.host.models import scorer_of
-from recbole_multitap.runs.pipeline import vector_keys
-from recbole_multitap.models.recbole.adapter import find_recipe
+from recbole_multitap.models.registry import create_model
+from recbole_multitap.runs.experiment import choose_device, prepare_split
+from recbole_multitap.runs.pipeline import model_key
 from recbole_multitap.studies.spaces import Space
-from recbole_multitap.training.trainer import Stage, Trainer
+from recbole_multitap.training.stage import Stage
+from recbole_multitap.training.trainer import Trainer
 
 log = logging.getLogger("multitap")
 
@@ -47,16 +47,10 @@ class Search:
     def __init__(self, space: Space, folder: Path, storage: str | None) -> None:
         self._space = space
         settings = space.base
-        self._recipe, self._device = find_recipe(settings.model), choose_device(settings)
-        self._pair = prepare_pair(settings)
+        self._device, self._split = choose_device(settings), prepare_split(settings).without_test()
         self._deadline = math.inf
-        key = fingerprint(
-            self._pair.key,
-            _levels(self._pair),
-            vector_keys(settings),
-            settings.training,
-            space.dimensions,
-        )
+        data = self._split.key, _levels(self._split.dataset)
+        key = fingerprint(data, model_key(settings), space.dimensions)
         with locked(folder / ".lock"), _quietly():
             self.study = optuna.create_study(
                 study_name=f"{settings.model}-{key[:12]}",
@@ -133,7 +127,7 @@ class Search:
         def watch(stage: Stage, epoch: int, score: float) -> None:
             if self._is_late():
                 raise give_up("ran out of time")
-            if stage.name in ("target", "both"):
+            if stage.prunable:
                 trial.report(score, epoch)
                 if trial.should_prune():
                     raise give_up(f"pruned at epoch {epoch}")
@@ -141,13 +135,10 @@ class Search:
         settings = self._space.settings(changes)
         with TemporaryDirectory() as scratch:
             shared = settings.cache_path / "stages"
-            trainer = Trainer(
-                self._device, Path(scratch), shared, settings.show_progress, watch=watch
-            )
+            where = self._device, Path(scratch), shared
+            trainer = Trainer(self._split, settings, *where, settings.show_progress, watch=watch)
             try:
-                model = self._recipe.train(self._pair, settings, trainer)
-                validation = Evaluation.for_choosing(self._pair.target, settings)
-                score = validation.criterion(scorer_of(model))
+                score = trainer.validate(create_model(settings).fit(self._split.dataset, trainer))
             except InputError as error:
                 raise give_up(f"failed: {error}") from None
         trial.set_user_attr("outcome", "finished")
@@ -160,15 +151,17 @@ class Search:
         log.info("Trial %d %s%s: %s", trial.number, trial.user_attrs["outcome"], score, changes)
 
 
-def _levels(pair: Pair) -> list[Any]:
-    """They depend on other users' rows too, which the pair's key leaves out."""
-    return [d.personas.texts.levels.to_dict() for d in (pair.source, pair.target) if d.personas]
+def _levels(data: Dataset) -> list[Any]:
+    """They depend on served users' interactions too, which the split's key leaves out."""
+    return [d.personas.texts.levels.to_dict() for d in (data.source, data.target) if d.personas]
 
 
 def _open_storage(url: str | None, folder: Path) -> RDBStorage:
     own = URL.create("sqlite", database=str(folder / "study.sqlite")).render_as_string()
     connect = partial(RDBStorage, url or own, heartbeat_interval=SILENCE // 6, grace_period=SILENCE)
     try:
+        if not url:
+            _require_study(own, folder / "study.sqlite")
         # Workers that start together race to make the tables, and the losers find them made.
         for _ in range(_RETRIES):
             with suppress(SQLAlchemyError, AssertionError):
@@ -182,6 +175,18 @@ def _open_storage(url: str | None, folder: Path) -> RDBStorage:
             f"The study's storage did not open ({cause}). Give --storage as a URL such as "
             "postgresql://USER@HOST/DATABASE, and install its driver."
         ) from None
+
+
+def _require_study(url: str, path: Path) -> None:
+    """Optuna would add its tables to any database of that name."""
+
+    def holds_studies(_: Path) -> bool:
+        with suppress(DatabaseError):
+            tables = inspect(create_engine(url, poolclass=NullPool)).get_table_names()
+            return not tables or "studies" in tables
+        return False
+
+    require_replaceable([path], holds_studies, cure="Choose another --output_dir.")
 
 
 @contextmanager

@@ -11,10 +11,14 @@ from typing import Self
 
 from dataset_prep.errors import InputError
 from dataset_prep.llm.budget import spending
-from recbole_multitap.runs.pipeline import execute
 from recbole_multitap.config.settings import Settings
+from recbole_multitap.runs.pipeline import execute
+from recbole_multitap.runtime.notices import without_repeats
 
 log = logging.getLogger("multitap")
+
+# Every run would repeat the same notices about the data.
+_SAID: set[str] = set()
 
 
 class RunFailed(Exception):
@@ -59,20 +63,13 @@ def _set_up() -> None:
             os._exit(1)
 
     threading.Thread(target=leave_with_parent, daemon=True).start()
-    said: set[str] = set()
-
-    def is_news(record: logging.LogRecord) -> bool:
-        """Every run would repeat the same notices about the data."""
-        return not (record.getMessage() in said or said.add(record.getMessage()))  # type: ignore[func-returns-value]
-
     log.addHandler(logging.StreamHandler())
-    log.addFilter(is_news)
 
 
 def _attempt(settings: Settings, runs_path: Path) -> tuple[Path | str, float]:
     """The run's folder, or why it failed, and the dollars spent."""
     outcome: Path | str
-    with spending(settings.budget) as budget:
+    with spending(settings.budget) as budget, without_repeats(_SAID):
         try:
             outcome = execute(settings, runs_path)
         except InputError as error:

@@ -2,14 +2,18 @@
 
 import json
 import logging
+import re
+import shutil
+import zlib
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
+import torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
-from dataset_prep.store.files import check_format
+from dataset_prep.store.files import PRIVATE_PREFIX, check_format
 from recbole_multitap.runtime.tensor_files import write_tensors
 
 FORMAT_VERSION = 1
@@ -41,6 +45,7 @@ class Checkpoint:
             for name, tensor in members.items()
         }
         facts = {"format_version": FORMAT_VERSION, "progress": asdict(self.progress)}
+        facts["checksum"] = _checksum(facts, tensors)
         write_tensors(path, tensors, {"multitap": json.dumps(facts)})
 
     @classmethod
@@ -53,15 +58,35 @@ class Checkpoint:
                 facts = json.loads(file.metadata()["multitap"])
                 check_format(facts["format_version"], FORMAT_VERSION, path)
                 checkpoint = cls(Progress(**facts["progress"]))
-                for key in file.keys():  # noqa: SIM118 (it is not a dict)
-                    group, _, name = key.partition("/")
-                    members = (
-                        checkpoint.optimizer.setdefault(int(group), {})
-                        if group.isdigit()
-                        else getattr(checkpoint, group)
-                    )
-                    members[name] = file.get_tensor(key).clone()
+                tensors = {key: file.get_tensor(key).clone() for key in file.offset_keys()}
+            if facts.pop("checksum", None) not in (None, _checksum(facts, tensors)):
+                raise ValueError("the checksum differs")
+            for key, tensor in tensors.items():
+                group, _, name = key.partition("/")
+                members = (
+                    checkpoint.optimizer.setdefault(int(group), {})
+                    if group.isdigit()
+                    else getattr(checkpoint, group)
+                )
+                members[name] = tensor
         except (SafetensorError, ValueError, KeyError, TypeError):
             log.warning("%s is damaged, so its stage is trained again.", path)
             return None
         return checkpoint
+
+
+def remove_checkpoints(folder: Path) -> None:
+    """Remove the files in `folder` that are named by a stage's key, and our working files."""
+    for path in folder.glob("*"):
+        if path.name.startswith(PRIVATE_PREFIX) and path.is_dir():
+            shutil.rmtree(path)
+        elif re.match(rf"[0-9a-f]{{64}}\..*safetensors$|{re.escape(PRIVATE_PREFIX)}", path.name):
+            path.unlink()
+
+
+def _checksum(facts: dict[str, Any], tensors: dict[str, Tensor]) -> int:
+    checksum = zlib.crc32(json.dumps(facts).encode())
+    for name, tensor in sorted(tensors.items()):
+        checksum = zlib.crc32(f"{name}{tensor.dtype}{tensor.shape}".encode(), checksum)
+        checksum = zlib.crc32(tensor.flatten().view(torch.uint8).numpy().data, checksum)
+    return checksum

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from recbole_multitap.host.compat import removed_names
 from recbole_multitap.config.loop import LoopSettings
+from recbole_multitap.host.compat import removed_names
 from recbole_multitap.runtime.process_group import GROUP
 
 

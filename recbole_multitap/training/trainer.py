@@ -3,9 +3,7 @@
 import logging
 import math
 import time
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -28,6 +26,7 @@ from recbole_multitap.host.state import restore, snapshot
 from recbole_multitap.runtime.memory import reusing_memory
 from recbole_multitap.runtime.process_group import GROUP
 from recbole_multitap.runtime.seeding import seeded
+from recbole_multitap.runtime.stopwatch import Stopwatch
 from recbole_multitap.training.checkpoint import Checkpoint, Progress
 from recbole_multitap.training.epoch import make_optimizer, train_epoch
 from recbole_multitap.training.stage import Stage
@@ -36,7 +35,7 @@ log = logging.getLogger("multitap")
 
 
 @dataclass
-class Trainer:
+class Trainer(Stopwatch):
     """Trains a model's stages, and measures it on validation. It holds no test interaction.
 
     Attributes:
@@ -58,10 +57,9 @@ class Trainer:
     show_progress: bool = False
     fixed_epochs: Mapping[str, int] | None = None
     watch: Callable[[Stage, int, float], None] | None = None
-    outcomes: dict[str, Progress] = field(default_factory=dict)
-    seconds: dict[str, float] = field(default_factory=lambda: defaultdict(float))
+    outcomes: dict[str, Progress] = field(default_factory=dict, init=False)
     # What the stages that were reused had taken to make.
-    saved_seconds: dict[str, float] = field(default_factory=dict)
+    saved_seconds: dict[str, float] = field(default_factory=dict, init=False)
 
     def __post_init__(self) -> None:
         self.validation = self.validation.without_test()
@@ -76,12 +74,6 @@ class Trainer:
     def stage_seconds(self) -> dict[str, float]:
         """What each stage has cost so far, in this run or in the one that it was reused from."""
         return {name: own + self.saved_seconds.get(name, 0) for name, own in self.seconds.items()}
-
-    @contextmanager
-    def timing(self, name: str) -> Iterator[None]:
-        start = time.perf_counter()
-        yield
-        self.seconds[name] += time.perf_counter() - start
 
     def reuse(
         self, name: str, inputs: Sequence[Any], compute: Callable[[], dict[str, Tensor]]
@@ -165,9 +157,7 @@ class Trainer:
                 and progress.epoch - progress.best_epoch < loop.stopping_step
             ):
                 start = time.perf_counter()
-                optimizer.param_groups[0]["lr"] = (
-                    loop.learning_rate * stage.decay**progress.epoch
-                )
+                optimizer.param_groups[0]["lr"] = loop.learning_rate * stage.decay**progress.epoch
                 progress.epoch += 1
                 with seeded(self.settings.seed, stage.stream, progress.epoch) as random:
                     loss = train_epoch(stage.model, optimizer, stage.batches(random, self.device))

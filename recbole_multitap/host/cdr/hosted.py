@@ -10,8 +10,8 @@ from torch import Tensor
 
 from dataset_prep.errors import InputError
 from recbole_multitap.host.cdr.dataset import Half, JointDataset
-from recbole_multitap.host.finding import MODELS_PACKAGE
 from recbole_multitap.host.compat import removed_names
+from recbole_multitap.host.finding import MODELS_PACKAGE
 from recbole_multitap.host.models import ranks_all
 from recbole_multitap.runtime.seeding import seeded
 
@@ -119,7 +119,9 @@ def host(inner: Any, dataset: JointDataset) -> Hosted:
     """Dress the RecBole-CDR model `inner`, which was built on `dataset`."""
     if ranks_all(inner):
         return _RanksAll(inner, dataset)
-    return (_ByItem if type(inner).__module__ == f"{MODELS_PACKAGE}.natr" else Hosted)(inner, dataset)
+    return (_ByItem if type(inner).__module__ == f"{MODELS_PACKAGE}.natr" else Hosted)(
+        inner, dataset
+    )
 
 
 def _is_dense(value: Any) -> bool:

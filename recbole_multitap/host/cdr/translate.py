@@ -4,18 +4,20 @@ A key is honoured, or named in one notice, or refused where the figures would me
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from dataset_prep.config.domain import DomainSettings
 from dataset_prep.errors import InputError
 from recbole_multitap.config.files import merge
+from recbole_multitap.host.finding import recbole_folder
 
 ROLES = ("source", "target")
 # Read by the entry point itself.
-HOST_DEFAULTS = {"state": "INFO", "reproducibility": True, "checkpoint_dir": "saved"}
+_HOST_DEFAULTS = {"state": "INFO", "reproducibility": True, "checkpoint_dir": "saved"}
 
 _COLUMNS = {
     "USER_ID_FIELD": "user_id",
@@ -29,10 +31,11 @@ _IGNORED_IN_DOMAIN = (
     *("LABEL_FIELD", "drop_filter_field", "rm_dup_inter", "filter_inter_by_user_or_item"),
     *("normalize_field", "normalize_all", "additional_feat_suffix", *_COUNT_FILTERS),
 )
-_IGNORED = (
-    *("save_dataset", "dataset_save_path", "save_dataloaders", "dataloaders_save_path"),
-    *("log_wandb", "wandb_project", "eval_step", "clip_grad_norm", "require_pow", "worker"),
-    *("loss_decimal_place", "metric_decimal_place", "valid_metric_bigger"),
+# RecBole-CDR's own, and those that a config works out and then logs.
+_FURTHER_KEYS = (
+    *("overlap_batch_size", "train_modes", "epoch_num", "source_split", "dataset", "device"),
+    *("MODEL_TYPE", "MODEL_INPUT_TYPE", "eval_type", "single_spec", "local_rank", "verbose"),
+    *("eval_neg_sample_args", "valid_neg_sample_args", "test_neg_sample_args"),
 )
 _DOMAIN_KEYS = (
     *("data_path", "field_separator", "encoding", "benchmark_filename"),
@@ -42,39 +45,59 @@ _DOMAIN_KEYS = (
 _FIXED = {
     "user_link_file_path": ("", "Give each person the same id in both domains"),
     "item_link_file_path": ("", "Domains meet through users only, so remove it"),
-    "threshold": ("", "Every row is a positive. To drop low ratings, set split.min_rating"),
+    "threshold": ("", "Every interaction is a positive. To drop low ratings, set split.min_rating"),
     "repeatable": ("false", "A user's earlier items are never ranked, so remove it"),
     "learner": ("adam", "Training uses Adam, so remove it"),
-    "mode": ("full", "The whole catalogue is ranked, so set eval_args.mode to full"),
-    "group_by": ("user", "Each user's rows are split, so set eval_args.group_by to user"),
+    "mode": ("full", "Every candidate is ranked, so set eval_args.mode to full"),
+    "group_by": ("user", "Each user's interactions are split, so set eval_args.group_by to user"),
     "dynamic": ("false", "Negatives do not depend on the model, so remove it"),
 }
-_OWN_SOURCES = ("interactions", "amazon", "movielens_genres")
+_OWN_SOURCES = {"interactions", "amazon", "movielens_genres"}
 
 
 @dataclass
 class Translation:
-    """`values` are ready to check, `host` is for the entry point, and `ignored` is for the user."""
+    """`values` are ready to check, `host` is for the entry point, and `unread` is for the user."""
 
     values: dict[str, Any]
     host: dict[str, Any]
-    ignored: list[str] = field(default_factory=list)
+    unread: list[str] = field(default_factory=list)
 
 
-def translate(given: Mapping[str, Any], *, two_phases: bool) -> Translation:
-    """With `two_phases`, the model always trains in SOURCE and then in TARGET."""
-    values = _move_shorthands(given)
-    host = {key: values.pop(key, None) or default for key, default in HOST_DEFAULTS.items()}
+@cache
+def recbole_keys() -> frozenset[str]:
+    """The keys that any RecBole or RecBole-CDR config may hold, whatever its model."""
+    files = (recbole_folder() / f"properties/{name}.yaml" for name in ("overall", "dataset/sample"))
+    keys = (key for file in files for key in re.findall(r"(?m)^(\w+):", file.read_text("utf-8")))
+    return frozenset([*keys, *_FURTHER_KEYS])
+
+
+def translate(given: Mapping[str, Any], own: Collection[str], *, two_phases: bool) -> Translation:
+    """Turn RecBole-CDR's keys into ours. Our own pass through.
+
+    Args:
+        given: The merged config.
+        own: The keys that the model reads itself.
+        two_phases: Whether the model always trains in SOURCE and then in TARGET.
+    """
+    values = _move_shorthands(_with_none(given))
+    host = {key: values.pop(key, None) or default for key, default in _HOST_DEFAULTS.items()}
     host["reproducibility"] = str(given.get("reproducibility", True)).lower() != "false"
     result = Translation(values, host)
-    result.ignored += _take(values, _IGNORED)
-    _refuse(values)
+    _refuse(values, own)
     _translate_domains(result)
     _translate_sampling(result)
     if two_phases:
         _translate_phases(result)
-    result.ignored = list(dict.fromkeys(result.ignored))
+    result.unread = list(dict.fromkeys(result.unread))
     return result
+
+
+def _with_none(block: Mapping[str, Any]) -> dict[str, Any]:
+    """RecBole logs an unset value as Python spells it, which YAML takes for text."""
+    known = {*recbole_keys(), *_FIXED, "neg_sampling", "split_valid"}
+    values = {k: None if k in known and v == "None" else v for k, v in block.items()}
+    return {k: _with_none(v) if isinstance(v, Mapping) else v for k, v in values.items()}
 
 
 def _move_shorthands(given: Mapping[str, Any]) -> dict[str, Any]:
@@ -88,16 +111,18 @@ def _move_shorthands(given: Mapping[str, Any]) -> dict[str, Any]:
     return merge(kept, {names[key]: value for key, value in given.items() if key in names})
 
 
-def _take(block: dict[str, Any], keys: tuple[str, ...]) -> list[str]:
+def _take(block: dict[str, Any], keys: Sequence[str]) -> list[str]:
     """Remove `keys` from `block`, and return those that asked for something."""
     taken = {key: str(block.pop(key)).lower() for key in keys if key in block}
     return [key for key, text in taken.items() if not re.fullmatch(r"none|\[[01], ?inf\)", text)]
 
 
-def _refuse(block: dict[str, Any]) -> None:
+def _refuse(block: dict[str, Any], own: Collection[str] = ()) -> None:
     for key, (allowed, cure) in _FIXED.items():
-        value = block.pop(key, None)
-        if value is not None and str(value).lower() != allowed:
+        value = None if key in own else block.pop(key, None)
+        # RecBole logs one `mode` for validation and one for the test.
+        parts = value.values() if key == "mode" and isinstance(value, Mapping) else [value]
+        if any(part is not None and str(part).lower() != allowed for part in parts):
             raise InputError(f"{key}: '{value}' is not supported. {cure}.")
 
 
@@ -111,7 +136,11 @@ def _block(values: dict[str, Any], key: str) -> dict[str, Any]:
 def _translate_domains(result: Translation) -> None:
     values = result.values
     blocks = {role: _block(values, f"{role}_domain") for role in ROLES}
-    atomic = [role for role in ROLES if not any(map(blocks[role].get, _OWN_SOURCES))]
+    # Any other block is ours or has a typo, which is for the check of our settings to name.
+    theirs = {"dataset", *recbole_keys(), *_DOMAIN_KEYS, *DomainSettings.model_fields}
+    theirs -= _OWN_SOURCES
+    given = {role: {k for k, v in blocks[role].items() if v is not None} for role in ROLES}
+    atomic = [role for role in ROLES if "dataset" in given[role] and given[role] <= theirs]
     # With our own domain blocks, data_path keeps our meaning.
     inherited = [key for key in _DOMAIN_KEYS if key in values and (atomic or key != "data_path")]
     common = {key: values.pop(key) for key in inherited}
@@ -119,7 +148,7 @@ def _translate_domains(result: Translation) -> None:
     floors = set()
     for role in ROLES:
         block = common | blocks[role]
-        result.ignored += _take(block, _IGNORED_IN_DOMAIN)
+        result.unread += _take(block, _IGNORED_IN_DOMAIN)
         _refuse(block)
         floors.add(_rating_floor(block.pop("val_interval", None)))
         columns = {ours: block.pop(key, None) or ours for key, ours in _COLUMNS.items()}
@@ -127,12 +156,15 @@ def _translate_domains(result: Translation) -> None:
             block = merge({"columns": renamed}, block)
         if separator := block.pop("field_separator", None):
             block.setdefault("delimiter", separator)
-        block["encoding"] = block.get("encoding") or "utf-8"
+        # RecBole-CDR logs every default inside both blocks.
+        rest = recbole_keys() - DomainSettings.model_fields.keys() - {*_DOMAIN_KEYS}
+        result.unread += _take(block, sorted(rest))
         if role in atomic:
             block = _with_atomic_files(role, block, prepared)
         elif "data_path" in common:
             del block["data_path"]
-        values[f"{role}_domain"] = block
+        if block:
+            values[f"{role}_domain"] = block
     if atomic:
         values["data_path"] = prepared
     if len(floors) > 1:
@@ -143,11 +175,12 @@ def _translate_domains(result: Translation) -> None:
     evaluation = _block(values, "eval_args")
     _refuse(evaluation)
     if split.keys() & {"method", "cutoff"}:
-        result.ignored += [f"eval_args.{key}" for key in evaluation]
+        result.unread += [f"eval_args.{key}" for key in evaluation]
     elif atomic or evaluation:
-        split = _split(evaluation, result.ignored) | split
+        split = _split(evaluation, result.unread) | split
     floor = floors.pop()
-    values["split"] = split if floor is None else {"min_rating": floor} | split
+    if split or floor is not None:
+        values["split"] = split if floor is None else {"min_rating": floor} | split
 
 
 def _rating_floor(intervals: Any) -> float | None:
@@ -163,9 +196,7 @@ def _rating_floor(intervals: Any) -> float | None:
 
 
 def _with_atomic_files(role: str, block: dict[str, Any], prepared: Path) -> dict[str, Any]:
-    name = block.get("dataset")
-    if not name:
-        raise InputError(f"{role}_domain.dataset is missing. Name the folder of its atomic files.")
+    name = block["dataset"]
     folder = Path(block.pop("data_path", None) or "dataset", str(name)).expanduser()
     if (prepared / str(name)).resolve().is_relative_to(folder.resolve()):
         raise InputError(
@@ -181,8 +212,8 @@ def _with_atomic_files(role: str, block: dict[str, Any], prepared: Path) -> dict
     for path in rows:
         if not path.is_file():
             raise InputError(
-                f"{path} does not exist. Correct dataset, data_path or benchmark_filename of "
-                f"{role}_domain. Nothing is downloaded."
+                f"{path} does not exist, and nothing is downloaded. Give {role}_domain its "
+                "interactions, or correct its dataset, data_path or benchmark_filename."
             )
     if len(rows) == 2:
         # A source needs no test part. Read twice, these rows count once, as validation.
@@ -194,10 +225,10 @@ def _with_atomic_files(role: str, block: dict[str, Any], prepared: Path) -> dict
     return files | ({"items": items} if items.is_file() else {}) | block
 
 
-def _split(evaluation: dict[str, Any], ignored: list[str]) -> dict[str, Any]:
+def _split(evaluation: dict[str, Any], unread: list[str]) -> dict[str, Any]:
     method = {"RO": "random", "TO": "per_user"}.get(str(evaluation.pop("order", "RO")))
     shares = evaluation.pop("split", None) or {"RS": [8, 1, 1]}
-    ignored += [f"eval_args.{key}" for key in evaluation]
+    unread += [f"eval_args.{key}" for key in evaluation]
     if isinstance(shares, Mapping) and len(shares) > 1:
         # Blocks merge, so a later file's choice stands beside an earlier one's.
         raise InputError(f"eval_args.split: the config gives {' and '.join(shares)}. Keep one.")
@@ -220,15 +251,15 @@ def _translate_sampling(result: Translation) -> None:
     """RecBole 1.2 would pass over `neg_sampling`, which is what RecBole-CDR's configs use."""
     sampling = _block(result.values, "train_neg_sample_args")
     _refuse(sampling)
-    result.ignored += _take(sampling, ("alpha", "candidate_num"))
-    if "neg_sampling" in result.values:
-        old = _block(result.values, "neg_sampling")
+    result.unread += _take(sampling, ("alpha", "candidate_num"))
+    if old := _block(result.values, "neg_sampling"):
         _refuse(old)
         if len(old) != 1:
             raise InputError("neg_sampling: give one distribution and count, as in {uniform: 1}.")
         ((distribution, count),) = old.items()
         sampling = {"distribution": distribution, "sample_num": count} | sampling
-    if sampling:
+    # RecBole logs this for a model that draws no negatives.
+    if sampling and sampling.get("distribution") != "none":
         result.values["train_neg_sample_args"] = sampling
 
 
@@ -241,7 +272,7 @@ def _translate_phases(result: Translation) -> None:
     for entry in map(str, entries):
         kind, _, epochs = entry.partition(":")
         if kind == "OVERLAP":
-            result.ignored.append("the phase OVERLAP")
+            result.unread.append("the phase OVERLAP")
         else:
             phases += [f"SOURCE:{epochs}", f"TARGET:{epochs}"] if kind == "BOTH" else [entry]
     result.values["train_epochs"] = phases

@@ -1,6 +1,5 @@
 """The margins of pairwise ranking losses."""
 
-import torch
 from torch import Tensor
 
 # Few enough to stay in a processor's cache.

@@ -89,7 +89,9 @@ class MultiTAPConfig(GradientConfig, Shortcuts):
 
     def check(self, settings: PrepSettings) -> None:
         if self.masked_criteria and settings.persona.style != "multi":
-            raise InputError("masked_criteria needs a persona for each: set persona.style to multi.")
+            raise InputError(
+                "masked_criteria needs a persona for each: set persona.style to multi."
+            )
         kinds = tuple(kind for kind, _ in parse_phases(self.train_epochs))
         if kinds not in ((), PHASES[:1], PHASES[1:], PHASES):
             raise InputError(

@@ -17,7 +17,9 @@ def doppelgangers(target: Tensor, source: Tensor, precision: torch.dtype | None 
     spread = (source - centre).to(precision or source.dtype)
     queries = (target / math.sqrt(target.shape[1])).to(spread)
     size = max(1, _WEIGHTS_A_BLOCK // len(source) if source.is_cpu else len(queries))
-    return centre + torch.cat([(rows @ spread.T).softmax(1) @ spread for rows in queries.split(size)])
+    return centre + torch.cat(
+        [(rows @ spread.T).softmax(1) @ spread for rows in queries.split(size)]
+    )
 
 
 def transfer_loss(

@@ -5,8 +5,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, PositiveFloat, PositiveInt
 
-from recbole_multitap.config.settings import Listed
-from recbole_multitap.models.config import ModelConfig, Role
+from recbole_multitap.config.settings import Listed, Role
+from recbole_multitap.models.config import ModelConfig
 
 Part = Literal["source", "personas", "text", "time", "neighbours", "network"]
 # The network is the same size on any data, and has settled by then.
@@ -15,7 +15,9 @@ MOST_EPOCHS = 6
 
 def _no_prior(parts: Any) -> Any:
     """Nobody can learn that prior now, so whoever leaves it out has what they ask for."""
-    return [part for part in parts if part != "new_item_prior"] if isinstance(parts, list) else parts
+    return (
+        [part for part in parts if part != "new_item_prior"] if isinstance(parts, list) else parts
+    )
 
 
 class PlusConfig(ModelConfig):

@@ -1,6 +1,7 @@
 """What the titles and brands of a domain's items say, in terms of the target's items."""
 
 import html
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Self
@@ -15,6 +16,12 @@ from recbole_multitap.data.dataset import Domain
 from recbole_multitap.data.titles import plain_titles
 from recbole_multitap.models.layers.sparse import csr_from_tensors, csr_tensors, unit_rows
 from recbole_multitap.models.layers.whitening import title_vectors, whiten
+
+# Thai, Lao, Myanmar, Khmer, kana and Han put no spaces between words. So each character is a token,
+# and the pairs of tokens catch most words.
+_UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uff66-\uff9f"
+# The vowel signs of India's scripts are part of a word, though `\w` leaves them out.
+_TOKEN = rf"[{_UNSPACED}]|(?:[^\W{_UNSPACED}]|[\u0900-\u0963\u0966-\u0dff]){{2,}}"
 
 
 @dataclass(frozen=True)
@@ -49,6 +56,7 @@ def _terms(domain: Domain) -> sparse.csr_array:
     from sklearn.feature_extraction.text import HashingVectorizer
 
     hasher = HashingVectorizer(
+        token_pattern=_TOKEN,
         binary=True,
         ngram_range=(1, 2),
         norm=None,
@@ -80,5 +88,7 @@ def _brands(domain: Domain, target: Domain) -> sparse.csr_array:
 def _brand_words(domain: Domain) -> pd.Series:
     """The first word of the brand, or else of the title, which in shops usually is the brand."""
     names = domain.items.brand.fillna(domain.items.title).fillna("").map(html.unescape)
-    words = [next(iter(name.lower().split()), "") for name in names]
+    # With no spaces to go by, a change of script ends the word, or else its second character.
+    first = re.compile(rf"[{_UNSPACED}]{{1,2}}|[^\s{_UNSPACED}]+|$")
+    words = [first.findall(name.lower())[0] for name in names]
     return pd.Series(["".join(filter(str.isalnum, word)) or None for word in words], dtype=object)

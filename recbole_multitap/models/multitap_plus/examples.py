@@ -53,7 +53,9 @@ def sample_examples(
 
     extractor = FeatureExtractor(window.data, content, window.clock)
     features = extractor(window.query(users))
-    is_hard = [f.domain == "target" and f.name in _HARD_NEGATIVES_BY for f in extractor.table["pair"]]
+    is_hard = [
+        f.domain == "target" and f.name in _HARD_NEGATIVES_BY for f in extractor.table["pair"]
+    ]
     proposal = _proposal(extractor.target, window.available)
     blocks = []
     for block in features.blocks(np.arange(len(users))):
@@ -87,7 +89,9 @@ def join(examples: Iterable[dict[str, Tensor]]) -> dict[str, Tensor]:
 def _proposal(target: DomainStatistics, available: np.ndarray) -> Tensor:
     """[n_items]: a distribution that covers all that is available, and favours trending items."""
     mixture = ((0.3, available), (0.3, target.history.trend(1 / 8) * available))
-    return torch.tensor(sum(share * mass / max(mass.sum(), 1e-9) for share, mass in mixture)).float()
+    return torch.tensor(
+        sum(share * mass / max(mass.sum(), 1e-9) for share, mass in mixture)
+    ).float()
 
 
 def draw_negatives(

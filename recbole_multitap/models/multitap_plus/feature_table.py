@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from dataset_prep.personas.database import CATEGORY_CRITERIA, CRITERIA, ITEM_CRITERIA
-from recbole_multitap.models.config import Role
+from recbole_multitap.config.settings import Role
 from recbole_multitap.models.multitap_plus.config import Part
 
 # In the units of `Clock`.

@@ -15,7 +15,12 @@ from recbole_multitap.data.history import Clock, History
 from recbole_multitap.data.query import Query
 from recbole_multitap.models.layers.sparse import unit_rows
 from recbole_multitap.models.multitap_plus.content import Content
-from recbole_multitap.models.multitap_plus.factors import Features, PairFeature, Product, product_with
+from recbole_multitap.models.multitap_plus.factors import (
+    Features,
+    PairFeature,
+    Product,
+    product_with,
+)
 from recbole_multitap.models.multitap_plus.feature_table import HALF_LIVES, feature_table
 from recbole_multitap.models.multitap_plus.levels import Levels
 

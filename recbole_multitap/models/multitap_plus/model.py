@@ -40,7 +40,9 @@ class MultiTAPPlus(Recommender):
     def __init__(self, settings: TrainingSettings) -> None:
         super().__init__(settings)
         with seeded(settings.seed, "build"):
-            self.network = Network(feature_table("source" in self.config.roles), self.config.without)
+            self.network = Network(
+                feature_table("source" in self.config.roles), self.config.without
+            )
 
     def update(self, data: Dataset) -> Self:
         roles = self.config.roles
@@ -117,4 +119,6 @@ class MultiTAPPlus(Recommender):
         users = self.network.standardisers["user"](users.to(self.network.output.weight.device))
         weights = self.network.attention(users)[:, 0].T.tolist()
         own["attention"] = [dict(zip(CATEGORY_CRITERIA, row, strict=True)) for row in weights]
-        return {name: table.set_axis(query.user_ids[table.index]) for name, table in profiles.items()}
+        return {
+            name: table.set_axis(query.user_ids[table.index]) for name, table in profiles.items()
+        }

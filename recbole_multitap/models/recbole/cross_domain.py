@@ -60,7 +60,13 @@ class CrossDomainAdapter(Adapter):
             )
         with trainer.timing(phases[0].name):
             batches = PhaseBatches(self.build(data, trainer.device).dataset, self.config)
-        inputs = [self.settings.model, self.version, self.values(), data.source.key, data.target.key]
+        inputs = [
+            self.settings.model,
+            self.version,
+            self.values(),
+            data.source.key,
+            data.target.key,
+        ]
         for phase in phases:
             self.module.set_phase(phase.kind)
             stage = Stage(
