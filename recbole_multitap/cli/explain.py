@@ -14,7 +14,7 @@ _BASES = {
     "trained": "the model was trained on this user",
     "target_only": "from their target items alone",
     "source_only": "from their source history alone",
-    "popular": "a fallback to the most popular items, as the model has nothing on this user to go by",
+    "popular": "a fallback to popular items, as the model has nothing on this user to go by",
 }
 
 

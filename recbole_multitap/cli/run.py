@@ -45,10 +45,8 @@ def run(config_files: tuple[str, ...], overrides: dict[str, Any]) -> None:
 
 def _describe(name: str, segment: Mapping[str, Any]) -> str:
     counts, fallback = segment["counts"], segment["fallback"]
-    line = (
-        f"{segment['test_users']:,} {name} test users; {counts['unreachable'] / counts['test']:.0%} "
-        "of their test interactions are unreachable"
-    )
+    share = counts["unreachable"] / counts["test"]
+    line = f"{segment['test_users']:,} {name} test users; {share:.0%} of their test is unreachable"
     return line + f"; {fallback:,} got a fallback to popularity" * bool(fallback) + "."
 
 

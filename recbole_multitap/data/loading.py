@@ -45,7 +45,7 @@ def _read_interactions(folder: DomainFolder) -> pd.DataFrame:
 
 
 def _number(*groups: pd.Series | pd.Index) -> pd.Index:
-    """The padding, then the new ids of each group in their own order, which says nothing of time."""
+    """The padding, then each group's new ids in their own order, which says nothing of time."""
     ordered = [pd.Series(group.unique(), dtype="string").sort_values() for group in groups]
     return pd.Index(pd.concat([pd.Series([""], dtype="string"), *ordered]).unique(), dtype=object)
 

@@ -80,7 +80,7 @@ def trust(model: str) -> None:
 
 
 def users_model(model: str) -> type:
-    """The class `module.Class`. It needs `trust` first, because a run folder can name any module."""
+    """The class `module.Class`. It needs `trust` first, as a run folder can name any module."""
     module, _, name = model.rpartition(".")
     if import_path(os.environ.get(TRUST_VARIABLE, "")) == model:
         trust(model)

@@ -52,7 +52,7 @@ def measure(
             found = Evaluator(config | {"tail_ratio": None}).evaluate(lists)
         return [float(found[f"{name}@{k}"]) for k in lengths]
 
-    values = {}
+    values: dict[str, float] = {}
     for name in metrics:
         if name in _OF_ALL_LISTS:
             columns = (items[:, :k][items[:, :k] > 0][:, None] for k in topk)

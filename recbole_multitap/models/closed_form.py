@@ -14,7 +14,7 @@ log = logging.getLogger("multitap")
 
 
 class ClosedFormModel(Recommender):
-    """Tries every combination in its `Config.grid`. A setting that the user gave is not searched."""
+    """Tries every combination in its `Config.grid`. A setting that is given is not searched."""
 
     @abstractmethod
     def update(self, data: Dataset) -> Self:
@@ -28,7 +28,7 @@ class ClosedFormModel(Recommender):
         searched = {name: values for name, values in self.config.grid.items() if name not in given}
         sign = -1 if smaller_is_better(self.settings.valid_metric) else 1
 
-        def solved(values: tuple[Any, ...]) -> Self:
+        def solved(values: tuple[Any, ...]) -> "ClosedFormModel":
             choice = dict(zip(searched, values, strict=True))
             model = type(self)(self.settings.with_options(choice))
             model.chosen = choice

@@ -36,7 +36,7 @@ class ModelConfig(Section):
         return self.space
 
     def without_source(self) -> dict[str, Any]:
-        """The changes that cut the model off from the source. Empty if none do, or it is already."""
+        """The changes that cut the model off from the source. Empty if there are none to make."""
         return {}
 
     def check(self, settings: PrepSettings) -> None:

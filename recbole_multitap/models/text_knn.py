@@ -55,7 +55,7 @@ class TextKNN(ClosedFormModel, VectorModel):
 
     def load(self, data: Dataset, state: State) -> Self:
         self.data, self.item_vectors = data, state["vectors"]["items"]
-        self._clock, self._is_titled = Clock.of(data.target), self.item_vectors.numpy().any(1)
+        self._clock, self._is_titled = Clock.of(data.target), self.item_vectors.any(1).numpy()
         return self
 
     def covers(self, query: Query) -> np.ndarray:

@@ -80,7 +80,7 @@ class RunTrainer(CrossDomainTrainer):
             self._load(Path(folder), eval_data.joint)
         if (eval_data.phase == "SOURCE") != (getattr(self.model, "phase", None) == "SOURCE"):
             raise InputError(
-                f"These interactions are scored in phase {eval_data.phase}. Call the model's set_phase, "
+                f"These are scored in phase {eval_data.phase}. Call the model's set_phase, "
                 "and give load_best_model=False."
             )
         model = self._host(eval_data.joint)

@@ -83,10 +83,10 @@ class Run:
     def lists(self, users: Ids | None = None, k: int = 20, **options: Any) -> Lists:
         """The same as `recommend`, not yet computed: to stream in batches or write to a file."""
         given = {name: options.pop(name, None) for name in ("allow", "block")}
-        items = {name: self.read_ids(ids, "item_id") for name, ids in given.items()}
+        options |= {name: self.read_ids(ids, "item_id") for name, ids in given.items()}
         inputs = [ids for ids in (users, *given.values()) if isinstance(ids, Path)]
         chosen, seed = self.read_ids(users, "user_id"), self.result["seed"]
-        return Lists(self._serving, seed, chosen, k, **items, **options, inputs=inputs)
+        return Lists(self._serving, seed, chosen, k, **options, inputs=inputs)
 
     def read_ids(self, ids: Ids | None, column: str) -> pd.Index | None:
         """The distinct `ids` of a `user_id` or `item_id` `column`, spelt as in the run's data."""

@@ -23,7 +23,7 @@ DEFAULT_MODEL: str = Settings.model_fields["model"].default
 
 @dataclass(frozen=True)
 class Checked:
-    """A run's `settings`, the `unread` keys that came with them, and what RecBole's `host` reads."""
+    """A run's `settings`, the `unread` keys that came with them, and what the `host` reads."""
 
     settings: Settings
     unread: Sequence[str]

@@ -31,8 +31,8 @@ def comparison_report(comparison: Comparison) -> Report:
         for label, row in table.iterrows()
     ]
     notes = [
-        f"{method_note(comparison)} A cold item has no training interaction. Coverage is the share of the "
-        "candidates in any list. Seconds are for training, reused stages included.",
+        f"{method_note(comparison)} A cold item has no training interaction. Coverage is the "
+        "share of the candidates in any list. Seconds are for training, reused stages included.",
         *(f"{label}: {verdict}." for label, verdict in comparison.verdicts.items()),
         *(
             f"{label}: {share:.1%} of these users got a fallback to popularity."

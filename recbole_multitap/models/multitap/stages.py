@@ -58,9 +58,9 @@ class Stages:
         source_key, target_key = self.pretrain(trainer)
         inputs: list[Any] = [version, config.model_dump(exclude=TRANSFER_SETTINGS)]
         transfer = config.model_dump(include=TRANSFER_SETTINGS)
-        for phase, domain, own_inputs in zip(
-            PHASES, (data.source, data.target), ([source_key], [target_key, transfer]), strict=True
-        ):
+        by_phase: tuple[list[Any], ...] = ([source_key], [target_key, transfer])
+        domains = (data.source, data.target)
+        for phase, domain, own_inputs in zip(PHASES, domains, by_phase, strict=True):
             assert domain.personas is not None
             module.set_phase(phase)
             stage = Stage(

@@ -50,7 +50,7 @@ class PlusConfig(ModelConfig):
         return self.roles
 
     def search_space(self) -> Mapping[str, Any]:
-        parts = ([], ["source"], ["personas"], ["neighbours"])
+        parts: tuple[list[str], ...] = ([], ["source"], ["personas"], ["neighbours"])
         return {**self.space, "without": [sorted({*self.without, *more}) for more in parts]}
 
     def without_source(self) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""The features of a batch of users, held as factors and never as a value for every user and item."""
+"""The features of a batch of users, as factors and never as a value for every user and item."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -46,7 +46,7 @@ class PairFeature:
 
 @dataclass(frozen=True)
 class Features:
-    """In the order of `feature_table`. `user` is [features, users] and `item` [features, n_items]."""
+    """In the order of `feature_table`. `user` is [features, users], `item` [features, items]."""
 
     pair: Sequence[PairFeature]
     user: Tensor

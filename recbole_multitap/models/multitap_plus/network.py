@@ -30,7 +30,7 @@ def _apply(layer: Any, values: Tensor) -> Tensor:
 
 
 class Standardiser(nn.Module):
-    """Gives each feature mean 0 and variance 1. One that is switched off, or constant, becomes 0."""
+    """Gives each feature mean 0 and variance 1. One that is switched off or constant is 0."""
 
     is_on: Tensor
     shift: Tensor
@@ -67,8 +67,8 @@ class Standardiser(nn.Module):
 class Network(nn.Module):
     """One hidden layer over all features, beside a linear path.
 
-    The source's weights start at zero, and only target interactions move them. In the hidden layer they
-    meet the target's features, which so decide, for each user and item, what the source adds.
+    The source's weights start at zero, and only target interactions move them. In the hidden layer
+    they meet the target's features, which so decide, for each user and item, what the source adds.
     The user's own features set the attention over the matches by criterion.
     """
 
