@@ -25,7 +25,7 @@ from dataset_prep.sources.amazon.scan import scan_reviews
 from dataset_prep.sources.amazon.synth import write_synthetic
 from dataset_prep.sources.engine import open_database
 from dataset_prep.split.stage import ensure_split
-from recbole_multitap.config import load_settings
+from recbole_multitap.runs.settings import load_settings
 
 # The loop's time a line does not depend on the size of the file.
 LOOP_LINES = 1_000_000

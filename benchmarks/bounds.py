@@ -15,10 +15,10 @@ from typing import Any
 
 import pandas as pd
 
-from recbole_multitap.config import load_settings
+from recbole_multitap.runs.settings import load_settings
 from recbole_multitap.data import Pair
 from recbole_multitap.evaluation import Evaluation
-from recbole_multitap.runs.experiment import choose_device, prepare_pair
+from recbole_multitap.runs.experiment import choose_device, prepare_split
 from recbole_multitap.host.models import scorer_of
 from recbole_multitap.models.recbole.adapter import find_recipe
 from recbole_multitap.config.settings import Settings
@@ -55,7 +55,7 @@ def main() -> None:
     parser.add_argument("--models", nargs="+", default=["MultiTAP", "LightGCN"])
     arguments = parser.parse_args()
     base = load_settings(arguments.config_files, {"model": "MultiTAP"})
-    pair, runs = prepare_pair(base), []
+    pair, runs = prepare_split(base), []
     for model, offset in product(arguments.models, range(arguments.seeds)):
         for name, changes in variants(model, base, pair.target.counts).items():
             own = {"model": model, "seed": base.seed + offset}

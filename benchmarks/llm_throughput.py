@@ -22,7 +22,7 @@ from llm_server import LLMServer
 from dataset_prep.personas.evidence import Evidence
 from dataset_prep.personas.llm_writer import LLMWriter
 from dataset_prep.prepare import prepared_pair
-from recbole_multitap.config import load_settings
+from recbole_multitap.runs.settings import load_settings
 
 
 def main() -> None:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from dataset_prep.prepare import prepared_pair
-from recbole_multitap.config import load_settings
+from recbole_multitap.runs.settings import load_settings
 from recbole_multitap.data import Domain, Pair, Personas, TextFeatures, load_pair
 from recbole_multitap.config.settings import Settings
 

@@ -10,9 +10,9 @@ import torch
 from generated import CUTOFF_SECONDS, write_pair
 
 import recbole_multitap
-from dataset_prep.prepare import prepared_pair
-from recbole_multitap.config import load_settings
-from recbole_multitap.data import load_pair
+from recbole_multitap.runs.experiment import prepare_split
+from recbole_multitap.runs.settings import load_settings
+from recbole_multitap.training.trainer import Trainer
 
 QUICK = {"epochs": 3, "embedding_size": 16, "ffn_size": 16, "learning_rate": 0.01, "use_gpu": False}
 
@@ -25,15 +25,34 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 @pytest.fixture(scope="session")
 def prepared_once(tmp_path_factory):
-    """The default generated pair, loaded, with its settings."""
-    settings = load_settings((), write_pair(tmp_path_factory.mktemp("pair")) | QUICK)
-    with prepared_pair(settings) as folders:
-        return load_pair(*folders, personas=True), settings
+    """The default generated pair, split and with personas, and MultiTAP's settings for it."""
+    settings = load_settings(
+        (), write_pair(tmp_path_factory.mktemp("pair")) | QUICK, default_model="MultiTAP"
+    )
+    return prepare_split(settings), settings
 
 
 @pytest.fixture(scope="session")
-def pair(prepared_once):
+def split(prepared_once):
     return prepared_once[0]
+
+
+@pytest.fixture(scope="session")
+def data(split):
+    return split.dataset
+
+
+@pytest.fixture
+def trainer_for(tmp_path):
+    """Gives a trainer on the CPU for a split and settings."""
+    return lambda split, settings, **options: Trainer(
+        split,
+        settings,
+        torch.device("cpu"),
+        tmp_path / "checkpoints",
+        tmp_path / "stages",
+        **options,
+    )
 
 
 @pytest.fixture(scope="session")

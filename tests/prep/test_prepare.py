@@ -8,7 +8,8 @@ from generated import CUTOFF_SECONDS, generate_domain
 from dataset_prep.errors import InputError
 from dataset_prep.prepare import prepared_pair
 from dataset_prep.store.prepared import read_vectors
-from recbole_multitap.config import load_settings, merge
+from recbole_multitap.config.files import merge
+from recbole_multitap.runs.settings import load_settings
 
 
 def prepare(values, **options):

@@ -7,7 +7,7 @@ from dataset_prep.config.domain import DomainSettings
 from dataset_prep.sources import tables
 from dataset_prep.split.stage import ensure_split
 from dataset_prep.store.prepared import read_interactions
-from recbole_multitap.config import load_settings
+from recbole_multitap.runs.settings import load_settings
 
 INTERACTION_COLUMNS = ["user_id", "item_id", "timestamp", "rating"]
 

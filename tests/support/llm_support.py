@@ -14,7 +14,8 @@ from llm_server import LLMServer
 from dataset_prep.llm import pace
 from dataset_prep.prepare import prepared_pair
 from recbole_multitap.cli.prepare import prepare
-from recbole_multitap.config import load_settings, merge
+from recbole_multitap.config.files import merge
+from recbole_multitap.runs.settings import load_settings
 
 KEY = "sk-synthetic-0123456789"
 USERS = 12

@@ -11,7 +11,7 @@ from llm_support import KEY, USERS, project_fixture  # noqa: F401
 from dataset_prep.errors import InputError
 from dataset_prep.llm import pace
 from dataset_prep.store.prepared import read_personas
-from recbole_multitap.config import load_settings
+from recbole_multitap.runs.settings import load_settings
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from dataset_prep.sources.amazon.paper import ELEC, HOME, TABLE_2, TOYS
 from dataset_prep.sources.amazon.synth import write_synthetic
 from dataset_prep.split import protocol
 from dataset_prep.store.prepared import read_items, read_other_interactions
-from recbole_multitap.config import load_settings
+from recbole_multitap.runs.settings import load_settings
 
 # 2001, when a time in milliseconds had twelve digits, and twice 2020.
 TIMES = (990_000_000, 1_580_000_000, 1_590_000_000)

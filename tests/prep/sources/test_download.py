@@ -16,7 +16,7 @@ from dataset_prep.errors import InputError
 from dataset_prep.sources.amazon.download import ensure_files
 from dataset_prep.sources.amazon.paper import ELEC, HOME
 from dataset_prep.sources.amazon.synth import write_synthetic
-from recbole_multitap.config import load_settings
+from recbole_multitap.runs.settings import load_settings
 
 REVIEWS = f"{ELEC}.csv.gz"
 

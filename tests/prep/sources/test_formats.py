@@ -11,7 +11,7 @@ from generated import write_pair
 
 from dataset_prep.errors import InputError
 from dataset_prep.sources.inputs import input_paths
-from recbole_multitap.config import load_settings
+from recbole_multitap.runs.settings import load_settings
 
 HEADER = "user_id,item_id,timestamp\n"
 LOG = HEADER + "ann,1,2020-01-31\n"

@@ -3,11 +3,10 @@
 import numpy as np
 import pytest
 import torch
-from scipy.special import log_softmax
-from test_network import batch, build
-
 from recbole_multitap.model.losses import doppelgangers
 from recbole_multitap.model.network import FrozenTexts, PersonaEncoder
+from scipy.special import log_softmax
+from test_network import batch, build
 
 USERS = torch.tensor([1, 2, 5, 9])
 

@@ -13,7 +13,7 @@ from generated import generate_domain, write_pair
 from dataset_prep.errors import InputError
 from dataset_prep.split.stage import split_key
 from dataset_prep.store.prepared import read_interactions, read_items, read_other_interactions
-from recbole_multitap.config import load_settings
+from recbole_multitap.runs.settings import load_settings
 
 PAPER = {"split.protocol": "paper"}
 BOOKS = [("ann", "x", CUT - 5, 3), ("bob", "x", CUT - 5, 4), ("cy", "x", CUT, 5)]

@@ -5,12 +5,12 @@ from generated import generate_domain
 
 import recbole_multitap
 from dataset_prep.errors import InputError
-from recbole_multitap.config import load_settings
+from recbole_multitap.config.settings import TrainingSettings
 from recbole_multitap.evaluation import Evaluation
-from recbole_multitap.runs.experiment import prepare_pair
 from recbole_multitap.host.models import scorer_of
 from recbole_multitap.models.recbole.adapter import find_recipe
-from recbole_multitap.config.settings import TrainingSettings
+from recbole_multitap.runs.experiment import prepare_split
+from recbole_multitap.runs.settings import load_settings
 
 CPU = torch.device("cpu")
 
@@ -54,7 +54,7 @@ def test_recent_popularity_halves_with_each_half_life(pair):
 
 
 def test_text_knn_is_the_cosine_to_the_mean_title(quick):
-    pair = prepare_pair(load_settings((), quick | {"model": "TextKNN"}))
+    pair = prepare_split(load_settings((), quick | {"model": "TextKNN"}))
     titles = pair.target.titles.rows(46)
     mean = pair.target.matrix(["train"]).toarray()[1] @ titles
     found = all_scores("TextKNN", pair, whiten=False, half_life=1e9)[1]

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import recbole_multitap
-from recbole_multitap.config import load_settings
+from recbole_multitap.runs.settings import load_settings
 
 MODELS = ["MultiTAP", "MultiTAPPlus", "TextKNN"]
 

@@ -2,22 +2,22 @@
 
 import logging
 
+import group_gradients
 import numpy as np
 import pandas as pd
 import pytest
-import team_gradients
 import torch
 import yaml
 from launch import torchrun
 from safetensors.torch import load_file
 
 import recbole_multitap
-from recbole_multitap.config import load_settings
-from recbole_multitap.evaluation import Evaluation
-from recbole_multitap.runs.experiment import prepare_pair
-from recbole_multitap.models.recbole.adapter import find_recipe
-from recbole_multitap.runtime.seeding import seeded
 from recbole_multitap.config.settings import TrainingSettings
+from recbole_multitap.evaluation import Evaluation
+from recbole_multitap.models.recbole.adapter import find_recipe
+from recbole_multitap.runs.experiment import prepare_split
+from recbole_multitap.runs.settings import load_settings
+from recbole_multitap.runtime.seeding import seeded
 from recbole_multitap.training.batches import Batches
 from recbole_multitap.training.epoch import make_optimizer
 
@@ -50,9 +50,9 @@ def config(quick, tmp_path):
 
 
 def test_two_processes_give_the_gradients_of_one(config, tmp_path):
-    outcome = torchrun(team_gradients.__file__, config)
+    outcome = torchrun(group_gradients.__file__, config)
     assert outcome.returncode == 0, outcome.stderr
-    alone = team_gradients.gradients(config)
+    alone = group_gradients.gradients(config)
     for rank in (0, 1):
         found = load_file(tmp_path / f"{rank}.safetensors")
         torch.testing.assert_close(found, alone, rtol=1e-4, atol=1e-6)
@@ -139,7 +139,7 @@ def test_a_step_off_the_cpu_reads_no_value_back(pair, model, device):
 def test_multitap_plus_keeps_to_its_device_though_its_signals_are_on_the_cpu(pair_in, tmp_path):
     settings = load_settings((), pair_in(tmp_path) | {"model": "MultiTAPPlus"})
     model = find_recipe(settings.model).build(
-        prepare_pair(settings), settings, torch.device("meta")
+        prepare_split(settings), settings, torch.device("meta")
     )
     for standardiser in model.network.standardisers.values():
         standardiser.fit(torch.randn(len(standardiser.scale), 4, 3))

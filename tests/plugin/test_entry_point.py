@@ -10,14 +10,14 @@ import torch
 import yaml
 from generated import generate_domain
 from recbole.data.interaction import Interaction
+from recbole_multitap.own_models import OWN_MODELS
 
 import recbole_multitap
 from dataset_prep.store.atomic import write_atomic
 from recbole_multitap import InputError, load_run
-from recbole_multitap.host.finding import package_folder
 from recbole_multitap.host.compat import removed_names
+from recbole_multitap.host.finding import package_folder
 from recbole_multitap.host.models import snapshot
-from recbole_multitap.own_models import OWN_MODELS
 
 pytest.importorskip("recbole_cdr")
 

@@ -11,12 +11,12 @@ from generated import generate_domain
 
 import recbole_multitap
 from recbole_multitap import InputError, load_run
-from recbole_multitap.config import load_settings
 from recbole_multitap.evaluation import Evaluation
-from recbole_multitap.runs.experiment import prepare_pair
 from recbole_multitap.host.cdr import finding
 from recbole_multitap.host.models import _predict_every_pair, scorer_of, snapshot
 from recbole_multitap.models.recbole.adapter import find_recipe
+from recbole_multitap.runs.experiment import prepare_split
+from recbole_multitap.runs.settings import load_settings
 from recbole_multitap.training.trainer import Trainer
 
 pytest.importorskip("recbole_cdr")
@@ -35,7 +35,7 @@ needs_checkout = pytest.mark.skipif(
 
 def built(values, model="cdr_models.Joint", **changes):
     settings = load_settings((), values | {"model": model} | changes)
-    return find_recipe(settings.model).build(prepare_pair(settings), settings, CPU), settings
+    return find_recipe(settings.model).build(prepare_split(settings), settings, CPU), settings
 
 
 def pairs(users, items):
@@ -116,7 +116,7 @@ def test_both_passes_over_the_target_once_and_repeats_a_shorter_source(pair_in, 
 
 def trained(quick, tmp_path, model, **changes):
     settings = load_settings((), quick | {"model": model, "learning_rate": 0.5} | changes)
-    trainer, pair = Trainer(CPU, tmp_path, tmp_path), prepare_pair(settings)
+    trainer, pair = Trainer(CPU, tmp_path, tmp_path), prepare_split(settings)
     return find_recipe(model).train(pair, settings, trainer), trainer.outcomes, pair, settings
 
 

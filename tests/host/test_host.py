@@ -11,19 +11,19 @@ from generated import generate_domain
 from recbole.data.interaction import Interaction
 from recbole.model.general_recommender import BPR, LightGCN
 from recbole.trainer import Trainer
+from recbole_multitap.own_models import OWN_MODELS
 from stock import copy_embeddings, load_stock
 
 import recbole_multitap
 from dataset_prep.store.folder import DomainFolder
-from recbole_multitap.models.registry import model_names
-from recbole_multitap.config import merge
+from recbole_multitap.config.files import merge
+from recbole_multitap.config.settings import METRICS, TrainingSettings
 from recbole_multitap.evaluation import Evaluation
 from recbole_multitap.host.compat import removed_names
 from recbole_multitap.host.config import recbole_config
 from recbole_multitap.host.models import restore, scorer_of, snapshot
-from recbole_multitap.own_models import OWN_MODELS
 from recbole_multitap.models.recbole.adapter import find_recipe
-from recbole_multitap.config.settings import METRICS, TrainingSettings
+from recbole_multitap.models.registry import model_names
 
 CPU = torch.device("cpu")
 
@@ -141,8 +141,8 @@ def test_the_config_evaluates_nothing_and_ignores_argv_and_the_environment(monke
 
 
 def test_use_gpu_false_keeps_to_the_cpu_where_cuda_exists(quick, monkeypatch):
-    from recbole_multitap.config import load_settings
     from recbole_multitap.runs.experiment import choose_device
+    from recbole_multitap.runs.settings import load_settings
 
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     assert choose_device(load_settings((), quick | {"use_gpu": "False"})) == CPU

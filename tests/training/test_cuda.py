@@ -1,17 +1,17 @@
 """The CUDA path. All of it is skipped without a GPU."""
 
+import group_gradients
 import pandas as pd
 import pytest
-import team_gradients
 import torch
 import yaml
 from launch import torchrun
+from recbole_multitap.own_models import OWN_MODELS
 
 import recbole_multitap
-from recbole_multitap.config import load_settings
-from recbole_multitap.runs.experiment import prepare_pair
-from recbole_multitap.own_models import OWN_MODELS
 from recbole_multitap.models.recbole.adapter import find_recipe
+from recbole_multitap.runs.experiment import prepare_split
+from recbole_multitap.runs.settings import load_settings
 from recbole_multitap.training.trainer import Trainer
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -52,17 +52,17 @@ def test_the_gradients_are_those_of_the_cpu(config):
     # The two devices draw other numbers.
     cases = [
         case | {"dropout_prob": 0}
-        for case in team_gradients.CASES
+        for case in group_gradients.CASES
         if "exact_users" not in case and case["model"] != "NGCF"
     ]
-    found, expected = (team_gradients.gradients(config, cases, d) for d in (CUDA, "cpu"))
+    found, expected = (group_gradients.gradients(config, cases, d) for d in (CUDA, "cpu"))
     torch.testing.assert_close(found, expected, rtol=1e-3, atol=1e-5)
 
 
 @pytest.mark.parametrize("model", ["MultiTAP", "MultiTAPPlus", "LightGCN"])
 def test_a_stopped_run_resumes_to_the_very_same_weights(model, on_gpu, tmp_path):
     settings = load_settings((), on_gpu | {"model": model})
-    pair, recipe = prepare_pair(settings), find_recipe(model)
+    pair, recipe = prepare_split(settings), find_recipe(model)
 
     def stop(stage, epoch, score):
         if epoch == 2:

@@ -11,7 +11,7 @@ from scipy import stats
 
 from recbole_multitap import load_run
 from recbole_multitap.cli import main
-from recbole_multitap.config import load_settings
+from recbole_multitap.runs.settings import load_settings
 from recbole_multitap.studies.comparison import Comparison
 from recbole_multitap.studies.comparison_report import comparison_report
 from recbole_multitap.studies.entries import plan_entries

@@ -7,17 +7,17 @@ import sys
 import numpy as np
 import pytest
 import torch
+from recbole_multitap.model import bags
 from scipy import sparse
 
 import recbole_multitap
 from recbole_multitap import evaluation
-from recbole_multitap.evaluation import Evaluation, lists_in_turn
-from recbole_multitap.model import bags
-from recbole_multitap.models.multitap.losses import squared_norms
-from recbole_multitap.models.multitap.network import DomainNetwork, FrozenTexts, PersonaEncoder
-from recbole_multitap.models.multitap.model import RECIPE
-from recbole_multitap.evaluation.ranking import Ranker, VectorScorer
 from recbole_multitap.config.settings import TrainingSettings
+from recbole_multitap.evaluation import Evaluation, lists_in_turn
+from recbole_multitap.evaluation.ranking import Ranker, VectorScorer
+from recbole_multitap.models.multitap.losses import squared_norms
+from recbole_multitap.models.multitap.model import RECIPE
+from recbole_multitap.models.multitap.network import DomainNetwork, FrozenTexts, PersonaEncoder
 from recbole_multitap.runtime.tensor_files import write_tensors
 from recbole_multitap.training.trainer import Trainer
 

@@ -5,17 +5,18 @@ import pandas as pd
 import pytest
 import torch
 from generated import CUTOFF_SECONDS, DAY, generate_domain
+from recbole_multitap.plus import windows
 from scipy import sparse
 
 import recbole_multitap
-from recbole_multitap.config import load_settings, merge
-from recbole_multitap.runs.experiment import prepare_pair
+from recbole_multitap.config.files import merge
 from recbole_multitap.data.history import History
-from recbole_multitap.plus import windows
 from recbole_multitap.models.multitap_plus.content import Content
-from recbole_multitap.models.multitap_plus.network import softmax_loss
-from recbole_multitap.models.multitap_plus.levels import Levels
 from recbole_multitap.models.multitap_plus.features import read_signals
+from recbole_multitap.models.multitap_plus.levels import Levels
+from recbole_multitap.models.multitap_plus.network import softmax_loss
+from recbole_multitap.runs.experiment import prepare_split
+from recbole_multitap.runs.settings import load_settings
 
 
 def run_plus(settings, **changes):
@@ -30,7 +31,7 @@ def on_taste(lists):
 @pytest.fixture(scope="module")
 def titled(pair_in, tmp_path_factory):
     settings = pair_in(tmp_path_factory.mktemp("titled")) | {"model": "MultiTAPPlus"}
-    return prepare_pair(load_settings((), settings))
+    return prepare_split(load_settings((), settings))
 
 
 def test_the_loss_matches_a_hand_worked_case():

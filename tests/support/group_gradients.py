@@ -6,11 +6,11 @@ from pathlib import Path
 import torch
 from safetensors.torch import save_file
 
-from recbole_multitap.config import load_settings
-from recbole_multitap.runs.experiment import prepare_pair
 from recbole_multitap.models.recbole.adapter import find_recipe
-from recbole_multitap.runtime.seeding import seeded
+from recbole_multitap.runs.experiment import prepare_split
+from recbole_multitap.runs.settings import load_settings
 from recbole_multitap.runtime.process_group import GROUP, joined
+from recbole_multitap.runtime.seeding import seeded
 from recbole_multitap.training.batches import Batches
 from recbole_multitap.training.epoch import train_epoch
 
@@ -29,7 +29,7 @@ CASES = [
 
 
 def gradients(config, cases=CASES, device=CPU):
-    pair, found = prepare_pair(load_settings(config)), {}
+    pair, found = prepare_split(load_settings(config)), {}
     for number, case in enumerate(cases):
         settings = load_settings(config, case)
         model = find_recipe(settings.model).build(pair, settings, torch.device(device))

@@ -7,9 +7,9 @@ import sys
 import pandas as pd
 import pytest
 from generated import generate_domain
+from recbole_multitap.own_models import OWN_MODELS
 
 import recbole_multitap
-from recbole_multitap.own_models import OWN_MODELS
 
 # Ours, the paper's baselines, and one of each other kind of RecBole model.
 MODELS = [*OWN_MODELS, "BPR", "NGCF", "NeuMF", "MultiVAE", "ItemKNN"]

@@ -5,11 +5,12 @@ from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
+from recbole_multitap.own_models import OWN_MODELS
 
 from recbole_multitap.cli import main
-from recbole_multitap.config import load_settings, parse_arguments, setting_names
-from recbole_multitap.own_models import OWN_MODELS
+from recbole_multitap.config.files import parse_arguments
 from recbole_multitap.config.settings import Settings
+from recbole_multitap.runs.settings import load_settings, setting_names
 
 ROOT = Path(__file__).parent.parent
 

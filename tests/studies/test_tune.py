@@ -10,8 +10,8 @@ from click.testing import CliRunner
 
 import recbole_multitap
 from recbole_multitap.cli import main
-from recbole_multitap.config import load_settings
 from recbole_multitap.evaluation import Evaluation
+from recbole_multitap.runs.settings import load_settings
 from recbole_multitap.studies import tuning
 from recbole_multitap.studies.spaces import Space
 

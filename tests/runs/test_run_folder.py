@@ -12,7 +12,7 @@ import yaml
 
 import recbole_multitap
 from recbole_multitap import InputError, load_run
-from recbole_multitap.config import merge
+from recbole_multitap.config.files import merge
 
 # Runs `multitap run`, and signals itself just before the nth file of a kind would be put in place.
 KILLER = """

@@ -9,10 +9,10 @@ from generated import generate_domain
 
 import recbole_multitap
 from dataset_prep.errors import InputError
-from recbole_multitap.config import merge
+from recbole_multitap.config.files import merge
+from recbole_multitap.config.settings import TrainingSettings
 from recbole_multitap.models.multitap.model import RECIPE
 from recbole_multitap.models.recbole.adapter import find_recipe
-from recbole_multitap.config.settings import TrainingSettings
 from recbole_multitap.training.batches import Batches
 from recbole_multitap.training.epoch import make_optimizer, train_epoch
 from recbole_multitap.training.trainer import Trainer

@@ -10,7 +10,7 @@ from generated import CUTOFF_SECONDS, generate_domain
 
 import recbole_multitap
 from recbole_multitap.cli import main
-from recbole_multitap.config import merge
+from recbole_multitap.config.files import merge
 
 TITLES = [
     "=1+1",

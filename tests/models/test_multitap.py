@@ -5,11 +5,11 @@ import pytest
 import torch
 from recbole.data.interaction import Interaction
 
+from recbole_multitap.config.settings import TrainingSettings
 from recbole_multitap.models.layers.sparse import margins
 from recbole_multitap.models.multitap.losses import doppelgangers, ranking_loss, transfer_loss
-from recbole_multitap.models.multitap.network import FrozenTexts, Fusion, PersonaEncoder
 from recbole_multitap.models.multitap.model import RECIPE
-from recbole_multitap.config.settings import TrainingSettings
+from recbole_multitap.models.multitap.network import FrozenTexts, Fusion, PersonaEncoder
 
 CPU = torch.device("cpu")
 BATCH = {"user_id": [1, 2, 2, 5], "item_id": [3, 4, 5, 6], "neg_item_id": [9, 8, 7, 1]}
