@@ -75,13 +75,14 @@ def quick(pair_in, tmp_path):
 
 @pytest.fixture(scope="session")
 def metrics_of():
-    """Test hit and NDCG of a run's exported lists, by a plain reading of the protocol."""
+    """Test hit and NDCG of a run's exported lists, by a plain reading of the protocol, over the
+    users whose ids start with `prefix`."""
 
-    def measure(run, settings, lists=None):
+    def measure(run, settings, lists=None, prefix="u"):
         if lists is None:
             lists = recbole_multitap.load_run(run.path).recommend(k=20, exclude="train,valid")
         rows = pd.read_csv(settings["target_domain"]["interactions"]).sort_values("timestamp")
-        later = rows[(rows.timestamp >= CUTOFF_SECONDS) & rows.user_id.str.startswith("u")]
+        later = rows[(rows.timestamp >= CUTOFF_SECONDS) & rows.user_id.str.startswith(prefix)]
         totals = Counter()
         for user, items in later.groupby("user_id").item_id:
             wanted = set(items[len(items) // 2 :])

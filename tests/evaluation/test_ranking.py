@@ -7,10 +7,10 @@ from dataset_prep.errors import InputError
 from recbole_multitap.evaluation.ranking import Ranker
 
 
-def top(scores, k, seen=None, **options):
+def top(scores, k, seen=None, barred=(), **options):
     seen = sparse.csr_array(np.zeros(scores.shape) if seen is None else seen)
     table = torch.tensor(scores, dtype=torch.float32)
-    ranker = Ranker(scores.shape[1], seen, options.pop("seed", 0), **options)
+    ranker = Ranker(~np.isin(np.arange(scores.shape[1]), [0, *barred]), seen, 0, **options)
     return ranker.top(lambda users: table[users], np.arange(len(scores)), k)
 
 

@@ -1,63 +1,62 @@
 import numpy as np
+import pandas as pd
 import pytest
-import torch
 from generated import generate_domain
 
 import recbole_multitap
 from dataset_prep.errors import InputError
 from recbole_multitap.config.settings import TrainingSettings
-from recbole_multitap.evaluation import Evaluation
-from recbole_multitap.host.models import scorer_of
-from recbole_multitap.models.recbole.adapter import find_recipe
+from recbole_multitap.models.ease import EASEConfig
+from recbole_multitap.models.registry import create_model
 from recbole_multitap.runs.experiment import prepare_split
 from recbole_multitap.runs.settings import load_settings
 
-CPU = torch.device("cpu")
+
+def solved(model, split, **options):
+    return create_model(TrainingSettings(model=model, options=options)).update(split.dataset)
 
 
-def scorer(model, pair, **options):
-    return scorer_of(find_recipe(model).build(pair, TrainingSettings(options=options), CPU))
-
-
-def all_scores(model, pair, **options):
-    return scorer(model, pair, **options)(torch.arange(pair.target.n_users)).numpy()
+def all_scores(model, split, **options):
+    return solved(model, split, **options).score(split.query()).numpy()
 
 
 @pytest.mark.parametrize("source_weight", [0, 0.5])
-def test_ease_equals_the_closed_form_in_item_space_and_in_user_space(pair, source_weight):
+def test_ease_equals_the_closed_form_in_item_space_and_in_user_space(split, source_weight):
     """There are 60 users and 45 items a domain, so the source's columns tip it into user space."""
     rows = np.hstack(
         [
-            pair.target.matrix(["train"]).toarray(),
-            source_weight * pair.source.matrix(["train"]).toarray(),
+            split.target.matrix(["train"]).toarray(),
+            source_weight * split.source.matrix(["train"]).toarray(),
         ]
     )
     precision = np.linalg.inv(rows.T @ rows + 7.0 * np.eye(rows.shape[1]))
     weights = -precision / np.diag(precision)
     np.fill_diagonal(weights, 0)
-    found = all_scores("CrossEASE", pair, ridge=7, source_weight=source_weight)
+    found = all_scores("CrossEASE", split, ridge=7, source_weight=source_weight)
     np.testing.assert_allclose(found, (rows @ weights)[:, :46], atol=1e-5)
 
 
-def test_ease_refuses_data_past_its_limit(pair, monkeypatch):
+def test_ease_refuses_data_past_its_limit(split, monkeypatch):
     monkeypatch.setattr("recbole_multitap.models.ease.LARGEST_SIDE", 40)
     with pytest.raises(InputError, match="at most 40 users"):
-        scorer("EASE", pair, ridge=1)
+        solved("EASE", split, ridge=1)
 
 
-def test_recent_popularity_halves_with_each_half_life(pair):
-    # Training rows are 0 to 5 days old, so the unit of age is 2.5 days and this half-life is 1.
-    rows = pair.target.shared_rows("train")
+def test_recent_popularity_halves_with_each_half_life(split):
+    # Training interactions are 0 to 5 days old, so the unit of age is 2.5 days and this half-life is 1.
+    rows = split.target.part("train")
     days = (rows.timestamp.max() - rows.timestamp) / 86_400
     expected = np.bincount(rows.item, 0.5**days, minlength=46)
-    np.testing.assert_allclose(all_scores("RecentPop", pair, half_life=0.4)[1], expected, rtol=1e-5)
+    np.testing.assert_allclose(
+        all_scores("RecentPop", split, half_life=0.4)[1], expected, rtol=1e-5
+    )
 
 
 def test_text_knn_is_the_cosine_to_the_mean_title(quick):
-    pair = prepare_split(load_settings((), quick | {"model": "TextKNN"}))
-    titles = pair.target.titles.rows(46)
-    mean = pair.target.matrix(["train"]).toarray()[1] @ titles
-    found = all_scores("TextKNN", pair, whiten=False, half_life=1e9)[1]
+    split = prepare_split(load_settings((), quick | {"model": "TextKNN"}))
+    titles = split.dataset.target.titles.dense()
+    mean = split.target.matrix(["train"]).toarray()[1] @ titles
+    found = all_scores("TextKNN", split, whiten=False, half_life=1e9)[1]
     np.testing.assert_allclose(found, titles @ mean / np.linalg.norm(mean), atol=1e-5)
 
 
@@ -68,10 +67,9 @@ def test_personal_baselines_find_the_planted_taste(model, quick):
     assert (taste == category).mean() > 0.75
 
 
-def test_a_baseline_chooses_on_validation_unless_told(pair, pair_in, tmp_path):
-    validation = Evaluation(pair.target, "valid", TrainingSettings())
-    grid = find_recipe("EASE").grid["ridge"]
-    best = max(grid, key=lambda ridge: validation.criterion(scorer("EASE", pair, ridge=ridge)))
+def test_a_baseline_chooses_on_validation_unless_told(split, pair_in, tmp_path, trainer_for):
+    trainer, grid = trainer_for(split, TrainingSettings()), EASEConfig.grid["ridge"]
+    best = max(grid, key=lambda ridge: trainer.validate(solved("EASE", split, ridge=ridge)))
     rows, items = generate_domain("games", 2)
     is_test = rows.groupby("user_id").cumcount() >= 7
     other_tests = rows[~is_test | (rows.user_id < "u010")]
@@ -82,3 +80,18 @@ def test_a_baseline_chooses_on_validation_unless_told(pair, pair_in, tmp_path):
         "chosen"
     ] == {"ridge": best}
     assert recbole_multitap.run("EASE", **pair_in(tmp_path / "b"), ridge=9).result["chosen"] == {}
+
+
+@pytest.mark.parametrize(("model", "linked"), [("CrossEASE", "source_only"), ("EASE", "popular")])
+def test_a_user_whose_items_the_model_cannot_read_gets_the_fallback(
+    model, linked, pair_in, tmp_path
+):
+    rows, items = generate_domain("books", 1)
+    visitors = rows[:2].assign(user_id=["alone", "linked"], item_id=["rarity", "b001"])
+    run = recbole_multitap.run(
+        model, **pair_in(tmp_path, books=(pd.concat([rows, visitors]), items))
+    )
+    assert run.users.basis[["alone", "linked"]].tolist() == ["popular", linked]
+    alone, unknown = (run.recommend(user).score.tolist() for user in ("alone", "nobody"))
+    assert alone == unknown
+    assert alone[0] > 0

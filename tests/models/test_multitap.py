@@ -1,17 +1,17 @@
 import math
+from dataclasses import replace
 
+import modules
 import numpy as np
 import pytest
 import torch
 from recbole.data.interaction import Interaction
 
-from recbole_multitap.config.settings import TrainingSettings
-from recbole_multitap.models.layers.sparse import margins
+from recbole_multitap.data.dataset import Dataset
+from recbole_multitap.models.layers.pairwise import margins
 from recbole_multitap.models.multitap.losses import doppelgangers, ranking_loss, transfer_loss
-from recbole_multitap.models.multitap.model import RECIPE
 from recbole_multitap.models.multitap.network import FrozenTexts, Fusion, PersonaEncoder
 
-CPU = torch.device("cpu")
 BATCH = {"user_id": [1, 2, 2, 5], "item_id": [3, 4, 5, 6], "neg_item_id": [9, 8, 7, 1]}
 
 
@@ -20,8 +20,8 @@ def seed():
     torch.manual_seed(0)
 
 
-def build(pair, **settings):
-    model = RECIPE.build(pair, TrainingSettings(embedding_size=8, ffn_size=8, **settings), CPU)
+def build(data, **settings):
+    model = modules.build(modules.multitap(embedding_size=8, ffn_size=8, **settings), data)[0]
     for network in (model.source, model.target):
         network.user_ids.normal_()
         network.item_ids.normal_()
@@ -82,8 +82,14 @@ def test_losses_match_hand_worked_cases():
 
 
 @pytest.mark.parametrize("reading", ["all_users", "same_user"])
-def test_the_target_loss_is_equation_16(pair, reading):
-    model = build(pair, doppelganger=reading, transfer_weight=0.7, temperature=0.3, reg_weight=0.01)
+def test_the_target_loss_is_equation_16(data, reading):
+    # User 5 is in the target only, and user 9 in the source only.
+    source, target = (
+        replace(domain, interactions=domain.interactions[domain.interactions["user"] != absent])
+        for domain, absent in ((data.source, 5), (data.target, 9))
+    )
+    data, sources = Dataset(target, {source.name: source}), np.flatnonzero(source.active)
+    model = build(data, doppelganger=reading, transfer_weight=0.7, temperature=0.3, reg_weight=0.01)
     with torch.no_grad():
         everyone = torch.arange(model.n_users)
         source = model.source.persona_encoder(everyone).double().numpy()
@@ -92,15 +98,15 @@ def test_the_target_loss_is_equation_16(pair, reading):
         size = sum(float(weights.square().sum()) for weights in model.target.parameters())
 
     def double_of(user):
-        weights = np.exp(source[1:] @ target[user] / math.sqrt(8))
-        return source[user] if reading == "same_user" else weights @ source[1:] / weights.sum()
+        weights = np.exp(source[sources] @ target[user] / math.sqrt(8))
+        return source[user] if reading == "same_user" else weights @ source[sources] / weights.sum()
 
     def affinity(user, other):
         a, b = target[user], double_of(other)
         return math.exp(a @ b / np.linalg.norm(a) / np.linalg.norm(b) / 0.3)
 
     # User 2 is in the batch twice, but counts once and is not their own negative.
-    users = [1, 2, 5]
+    users = [1, 2]
     transfer = -sum(math.log(affinity(u, u) / sum(affinity(u, v) for v in users)) for u in users)
     triples = zip(*BATCH.values(), strict=True)
     ranking = sum(math.log1p(math.exp(scores[u, j] - scores[u, i])) for u, i, j in triples)
@@ -109,8 +115,8 @@ def test_the_target_loss_is_equation_16(pair, reading):
 
 
 @pytest.mark.parametrize("reading", ["all_users", "same_user"])
-def test_the_transfer_loss_reaches_the_target_persona_encoder_alone(pair, reading):
-    model = build(pair, doppelganger=reading)
+def test_the_transfer_loss_reaches_the_target_persona_encoder_alone(data, reading):
+    model = build(data, doppelganger=reading)
     users = torch.arange(1, 20)
     model.transfer_loss(users, model.target.persona_encoder(users)).backward()
     reached = {name for name, w in model.named_parameters() if w.grad is not None and w.grad.any()}
@@ -120,8 +126,8 @@ def test_the_transfer_loss_reaches_the_target_persona_encoder_alone(pair, readin
 
 
 @pytest.mark.parametrize("phase", ["SOURCE", "TARGET"])
-def test_a_phase_trains_and_scores_its_own_domain(pair, phase):
-    model = build(pair)
+def test_a_phase_trains_and_scores_its_own_domain(data, phase):
+    model = build(data)
     model.set_phase(phase)
     model.calculate_loss(batch()).backward()
     reached = {name.split(".")[0] for name, w in model.named_parameters() if w.grad is not None}

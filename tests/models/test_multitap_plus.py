@@ -1,19 +1,20 @@
 import math
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
 import torch
 from generated import CUTOFF_SECONDS, DAY, generate_domain
-from recbole_multitap.plus import windows
 from scipy import sparse
 
 import recbole_multitap
 from recbole_multitap.config.files import merge
-from recbole_multitap.data.history import History
+from recbole_multitap.data.history import Clock
+from recbole_multitap.models.multitap_plus import windows
 from recbole_multitap.models.multitap_plus.content import Content
-from recbole_multitap.models.multitap_plus.features import read_signals
-from recbole_multitap.models.multitap_plus.levels import Levels
+from recbole_multitap.models.multitap_plus.examples import draw_negatives
+from recbole_multitap.models.multitap_plus.features import FeatureExtractor
 from recbole_multitap.models.multitap_plus.network import softmax_loss
 from recbole_multitap.runs.experiment import prepare_split
 from recbole_multitap.runs.settings import load_settings
@@ -46,47 +47,51 @@ def test_the_loss_matches_a_hand_worked_case():
 
 def test_sampled_negatives_estimate_the_sum_over_what_is_on_offer():
     random = np.random.default_rng(0)
-    appeal = torch.tensor(random.random(400) + 0.1).float()
-    appeal[:50] = 0
+    proposal = torch.tensor(random.random(400) + 0.1).float()
+    proposal[:50] = 0
     taken = np.zeros((300, 400))
     taken[:, 50:100] = 1
-    guide = torch.tensor(random.random((400, 1))).float().expand(-1, 300)
-    items, weights = windows.draw_negatives(appeal, [guide], sparse.csr_array(taken), random)
+    hardness = torch.tensor(random.random((400, 1))).float().expand(-1, 300)
+    items, weights = draw_negatives(proposal, [hardness], sparse.csr_array(taken), random)
     assert items[weights > 0].min() >= 100
     assert (weights * items).sum(0).mean().item() == pytest.approx(sum(range(100, 400)), rel=0.02)
 
 
 def test_a_window_knows_nothing_from_its_cutoff_onward(titled):
-    found = list(windows.training_windows(titled, "time", np.random.default_rng(0)))
+    found = list(windows.training_windows(titled.dataset, "time", np.random.default_rng(0)))
     assert found
     for window in found:
         cutoff = window.labels.timestamp.min()
-        assert window.target.rows.timestamp.max() < cutoff
-        assert window.source.rows.timestamp.max() < cutoff
-        assert set(window.labels.part) == {"train"}
+        assert window.data.target.interactions.timestamp.max() < cutoff
+        assert window.data.source.interactions.timestamp.max() < cutoff
+        assert cutoff <= window.labels.timestamp.max() < CUTOFF_SECONDS
+        assert (window.available == (window.data.target.popularity > 0)).all()
 
 
-def test_signals_match_a_plain_reading_of_the_rows(titled):
-    target = titled.target
-    history, content = History.of(target, target), Content.of(target, target)
-    signals = read_signals(history, history, {"target": content}, new_item_prior=True)
-    pair = {name: signal(np.array([4]))[:, 0].numpy() for name, signal in signals.pair.items()}
-    rows = target.matrix(["train"]).toarray()
+def test_features_match_a_plain_reading_of_the_interactions(titled):
+    target = titled.dataset.target
+    content = Content.of(target, target)
+    extractor = FeatureExtractor(titled.dataset, {"target": content}, Clock.of(target))
+    features = zip(
+        extractor.table["pair"], extractor(titled.query(np.array([4]))).pair, strict=True
+    )
+    pair = {feature.name: values(np.array([0]))[:, 0].numpy() for feature, values in features}
+    rows = target.matrix.toarray()
 
     profile = rows[4] @ content.vectors
     np.testing.assert_allclose(
-        pair["text/profile"], content.vectors @ profile / np.linalg.norm(profile), atol=1e-5
+        pair["title_profile"], content.vectors @ profile / np.linalg.norm(profile), atol=1e-5
     )
     tastes = rows / np.maximum(rows.sum(0), 1) ** 0.25
     tastes /= np.maximum(np.linalg.norm(tastes, axis=1, keepdims=True), 1e-9)
-    np.testing.assert_allclose(pair["neighbours/items"], tastes @ tastes[4] @ rows, rtol=1e-4)
+    np.testing.assert_allclose(pair["neighbour_votes"], tastes @ tastes[4] @ rows, rtol=1e-4)
 
-    levels = Levels.of(history)
-    own = levels.texts().levels[4]["price"]
+    levels = extractor.target.levels
+    own = levels.texts(target.interactions, target.active).levels[4]["price"]
     number = {"Low": 1, "Middle": 2, "High": 3}
     for item in range(1, 46):
         category, level = levels.items.category[item], levels.items.price_bin[item]
-        assert pair["personas/price"][item] == (
+        assert pair["price"][item] == (
             1 - abs(number[own[category]] - level) if category in own else 0
         )
 
@@ -100,24 +105,36 @@ def launches(seed):
         for user in range(60)
         for day in [0, *random.choice(range(1, 12), 7, replace=False), 12, 13]
     ]
-    # A few also go back to an old item, which is all that a model without the prior learns from.
+    # A few also go back to an old item.
     rows += [(f"u{user:03}", f"g{(user + 1) % 3:03}", CUTOFF_SECONDS - DAY) for user in range(15)]
+    items["available_from"] = CUTOFF_SECONDS + (items.index // 3 - 14) * DAY
     return pd.DataFrame(rows, columns=["user_id", "item_id", "timestamp"]), items
 
 
-def test_it_ranks_new_items_by_their_titles_and_can_drop_its_prior_for_them(pair_in, tmp_path):
-    settings = pair_in(tmp_path, games=launches(0))
-    run = run_plus(settings)
-    lists = run.recommend(k=2, exclude="train")
+def test_it_ranks_unsold_items_that_are_on_offer_by_their_titles(pair_in, tmp_path):
+    lists = run_plus(pair_in(tmp_path, games=launches(0))).recommend(k=2, exclude="train")
     assert (lists.item_id >= "g036").mean() > 0.9
     assert on_taste(lists) > 0.9
-    plain = run_plus(settings, without="new_item_prior", overwrite=True).recommend(
-        k=2, exclude="train"
-    )
-    assert (plain.item_id >= "g036").mean() < 0.6
 
 
-def test_held_out_rows_reach_no_signal(pair_in, tmp_path):
+def test_under_the_papers_protocol_it_does_not_learn_that_unsold_items_sell(pair_in, tmp_path):
+    rows, items = launches(0)
+    settings = pair_in(tmp_path, games=(rows, items.drop(columns="available_from")))
+    lists = run_plus(settings, **{"split.protocol": "paper"}).recommend(k=2, exclude="train")
+    assert (lists.item_id >= "g036").mean() < 0.6
+
+
+def test_words_match_in_titles_without_spaces(titled):
+    target = titled.dataset.target
+    titles = ["", "华为手机壳", "小米手机壳", "纯棉毛巾", "纯棉浴巾"] + [None] * 41
+    target = replace(target, items=target.items.assign(title=titles))
+    words = Content.of(target, target).words
+    likeness = (words @ words.T).toarray()
+    assert min(likeness[1, 2], likeness[3, 4]) > 0.9
+    assert likeness[1, 3] == 0
+
+
+def test_held_out_interactions_reach_no_feature(pair_in, tmp_path):
     def other_tests(name, seed):
         rows, items = generate_domain(name, seed)
         # The last of three later rows is a test row, and moving it keeps the validation rows.
@@ -191,13 +208,17 @@ def test_explain_shows_its_levels_and_its_attention(quick):
     assert sum(attention.values()) == pytest.approx(1)
 
 
-@pytest.mark.parametrize("without", [[], ["new_item_prior"]])
-def test_other_users_rows_change_no_shared_users_list(pair_in, tmp_path, without):
+@pytest.mark.parametrize("protocol", ["paper", "realistic"])
+def test_it_learns_from_target_only_users_unless_the_protocol_is_the_papers(
+    pair_in, tmp_path, protocol
+):
     rows, items = generate_domain("games", 2)
     rows = rows[(rows.item_id < "g036") | (rows.timestamp >= CUTOFF_SECONDS)]
     others = generate_domain("games", 3)[0].assign(user_id="x" + rows.user_id).dropna()
     one, other = (
-        run_plus(pair_in(tmp_path / name, games=(table, items)), without=without).recommend("u001")
+        run_plus(
+            pair_in(tmp_path / name, games=(table, items)), **{"split.protocol": protocol}
+        ).recommend("u001")
         for name, table in (("a", rows), ("b", pd.concat([rows, others])))
     )
-    pd.testing.assert_frame_equal(one, other, atol=1e-4)
+    assert np.allclose(one.score, other.score, atol=1e-4) == (protocol == "paper")

@@ -35,7 +35,7 @@ main(sys.argv[4:])
 
 def arguments_for(settings, path):
     path.write_text(yaml.safe_dump(settings))
-    return ["run", f"--config_files={path}"]
+    return ["run", f"--config_files={path}", "--model=MultiTAP"]
 
 
 def assert_same(one, other):
@@ -45,7 +45,7 @@ def assert_same(one, other):
 
 def test_a_run_killed_in_every_stage_ends_like_an_unbroken_one(pair_in, tmp_path):
     changes = {"refit": True, "train_batch_size": 100}
-    unbroken = recbole_multitap.run(**pair_in(tmp_path / "a") | changes)
+    unbroken = recbole_multitap.run("MultiTAP", **pair_in(tmp_path / "a") | changes)
     settings = pair_in(tmp_path / "b") | changes
     arguments = arguments_for(settings, tmp_path / "b.yaml")
     epoch = ".unfinished.safetensors"
@@ -69,7 +69,7 @@ def test_a_run_killed_in_every_stage_ends_like_an_unbroken_one(pair_in, tmp_path
             load_run(settings["output_dir"])
     for stage in ("lightgcn_source", "lightgcn_target", "source", "target"):
         assert f"\n{stage}: resuming after epoch 1" in messages
-    assert_same(recbole_multitap.run(**settings), unbroken)
+    assert_same(recbole_multitap.run("MultiTAP", **settings), unbroken)
     assert not (tmp_path / "b/run/.unfinished").exists()
 
 
@@ -108,7 +108,9 @@ def test_runs_at_once_with_different_splits_share_a_data_path(pair_in, tmp_path)
         processes.append(subprocess.Popen([sys.executable, "-m", "recbole_multitap", *arguments]))
     assert [process.wait() for process in processes] == [0, 0, 0]
     for number, changes in enumerate(variants):
-        alone = recbole_multitap.run(**merge(pair_in(tmp_path / f"alone{number}"), changes))
+        alone = recbole_multitap.run(
+            "MultiTAP", **merge(pair_in(tmp_path / f"alone{number}"), changes)
+        )
         together = load_run(tmp_path / f"run{number}")
         assert together.result["counts"] == alone.result["counts"]
         # A text's vector varies in its last digits with the batch that it was first encoded in.
@@ -137,6 +139,34 @@ def test_a_folder_of_other_files_is_not_written_to(quick, tmp_path):
     assert (tmp_path / "run/users.parquet").read_text() == "mine"
 
 
+@pytest.mark.parametrize(
+    "name", ["users.parquet", "run.json", "result.json", "vectors.safetensors"]
+)
+@pytest.mark.parametrize("over_a_run", [False, True])
+def test_overwrite_replaces_a_run_and_not_whatever_has_the_name(quick, tmp_path, name, over_a_run):
+    if over_a_run:
+        recbole_multitap.run("BPR", **quick)
+    (tmp_path / "run").mkdir(exist_ok=True)
+    (tmp_path / "run" / name).write_text("{}")
+    with pytest.raises(InputError, match=f"{name} exists"):
+        recbole_multitap.run("BPR", **quick, overwrite=True)
+    assert (tmp_path / "run" / name).read_text() == "{}"
+
+
+def test_a_run_does_not_replace_its_own_input(quick):
+    items = recbole_multitap.run("Pop", **quick).path / "target_items.parquet"
+    with pytest.raises(InputError, match="is an input"):
+        recbole_multitap.run("Pop", **merge(quick, {"target_domain.items": items}), overwrite=True)
+
+
+def test_tidying_leaves_what_the_user_keeps_beside_the_checkpoints(quick, tmp_path):
+    notes = tmp_path / "run/.unfinished/checkpoints/mine.safetensors"
+    notes.parent.mkdir(parents=True)
+    notes.write_text("mine")
+    recbole_multitap.run("BPR", **quick)
+    assert list(notes.parent.iterdir()) == [notes]
+
+
 def test_each_run_has_its_own_folder_by_default(quick, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     paths = [
@@ -149,7 +179,7 @@ def test_each_run_has_its_own_folder_by_default(quick, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("damage", ["cut", "flipped", "missing"])
 def test_damage_to_any_file_is_named(quick, tmp_path, damage):
-    run = recbole_multitap.run(**quick)
+    run = recbole_multitap.run("MultiTAP", **quick)
     for file in run.path.glob("[!.]*"):
         copy = shutil.copytree(run.path, tmp_path / f"copy{time.monotonic_ns()}")
         content = bytearray(file.read_bytes())
@@ -163,15 +193,18 @@ def test_damage_to_any_file_is_named(quick, tmp_path, damage):
 
 def test_a_run_of_a_later_release_is_refused(quick):
     run = recbole_multitap.run("Pop", **quick)
-    (run.path / "run.json").write_text(json.dumps({"format_version": 3}))
-    with pytest.raises(InputError, match=r"format version 3.*Upgrade"):
+    (run.path / "run.json").write_text(json.dumps({"format_version": 4}))
+    with pytest.raises(InputError, match=r"format version 4.*Upgrade"):
         load_run(run.path)
 
 
-def test_a_damaged_shared_stage_is_trained_again(quick, tmp_path):
+@pytest.mark.parametrize("damage", ["cut", "flipped"])
+def test_a_damaged_shared_stage_is_trained_again(quick, tmp_path, damage):
     first = recbole_multitap.run("LightGCN", **quick)
     (stage,) = (tmp_path / "prepared/_cache/stages").glob("*.safetensors")
-    stage.write_bytes(stage.read_bytes()[:-50])
+    content = bytearray(stage.read_bytes())
+    content[-50] ^= 64
+    stage.write_bytes(content[:-50] if damage == "cut" else content)
     assert_same(
         recbole_multitap.run("LightGCN", **quick | {"output_dir": tmp_path / "again"}), first
     )
@@ -180,7 +213,8 @@ def test_a_damaged_shared_stage_is_trained_again(quick, tmp_path):
 def test_a_replaced_run_leaves_none_of_its_files(quick):
     recbole_multitap.run("MultiTAP", **quick)
     run = recbole_multitap.run("EASE", **quick, ridge=None, overwrite=True)
-    assert set(run.path.resolve().glob("[!.]*")) == {*run.files, run.path.resolve() / "run.json"}
+    files = json.loads((run.path / "run.json").read_bytes())["files"]
+    assert {path.name for path in run.path.glob("[!.]*")} == {*files, "run.json"}
 
 
 def test_data_may_lie_inside_the_run_folder_but_not_be_it(quick, tmp_path):

@@ -1,6 +1,9 @@
 import csv
 import io
 import json
+import os
+import subprocess
+import sys
 
 import numpy as np
 import pandas as pd
@@ -27,7 +30,7 @@ TITLES = [
 LEARNS = {"epochs": 30, "train_batch_size": 128}
 
 
-def outsiders(name, seed):
+def with_other_users(name, seed):
     rows, items = generate_domain(name, seed)
     extra = generate_domain(name, seed + 10, users=30)[0]
     return pd.concat([rows, extra.assign(user_id=name + extra.user_id)]), items
@@ -35,11 +38,12 @@ def outsiders(name, seed):
 
 @pytest.fixture(scope="module")
 def run(pair_in, tmp_path_factory):
-    rows, items = outsiders("games", 2)
+    rows, items = with_other_users("games", 2)
     items.loc[: len(TITLES) - 1, "title"] = TITLES
-    books = outsiders("books", 1)
+    books = with_other_users("books", 1)
     return recbole_multitap.run(
-        **pair_in(tmp_path_factory.mktemp("serving"), books=books, games=(rows, items)) | LEARNS
+        "MultiTAP",
+        **pair_in(tmp_path_factory.mktemp("serving"), books=books, games=(rows, items)) | LEARNS,
     )
 
 
@@ -55,9 +59,9 @@ def test_users_of_one_domain_get_lists_in_their_planted_taste(run, domain, basis
     assert (taste == category).mean() > 0.8
 
 
-def test_hidden_users_beat_popularity_and_their_rows_reach_no_model(pair_in, tmp_path):
+def test_hidden_users_beat_popularity_and_their_interactions_reach_no_model(pair_in, tmp_path):
     changes = LEARNS | {"split.hidden_users": 0.3}
-    run = recbole_multitap.run(**merge(pair_in(tmp_path / "a"), changes))
+    run = recbole_multitap.run("MultiTAP", **merge(pair_in(tmp_path / "a"), changes))
     report = run.result["source_only"]["history"]
     assert (report["users"], run.result["counts"]["users"]) == (18, 42)
     assert report["model"]["ndcg@10"] > 1.5 * report["popularity"]["ndcg@10"]
@@ -66,7 +70,9 @@ def test_hidden_users_beat_popularity_and_their_rows_reach_no_model(pair_in, tmp
     hidden = run.users.index[run.users.basis == "source_only"]
     theirs = rows.user_id.isin(hidden) & (rows.timestamp < CUTOFF_SECONDS)
     rows.loc[theirs, ["item_id", "rating"]] = ["g000", 1]
-    other = recbole_multitap.run(**merge(pair_in(tmp_path / "b", games=(rows, items)), changes))
+    other = recbole_multitap.run(
+        "MultiTAP", **merge(pair_in(tmp_path / "b", games=(rows, items)), changes)
+    )
     pd.testing.assert_frame_equal(run.user_vectors(), other.user_vectors(), check_exact=True)
 
 
@@ -128,7 +134,62 @@ def test_allow_and_block_lists(run, tmp_path, allowed):
     )
     lists = pd.read_csv(io.StringIO(outcome.stdout))
     assert lists.groupby("user_id").item_id.agg(set).tolist() == [{"g001", "g003"}] * 120
-    assert "1 of the 4 items to allow are not in the catalogue" in outcome.stderr
+    assert "1 of the 4 items to allow are unknown to the run" in outcome.stderr
+
+
+@pytest.mark.parametrize("option", ["--allow", "--block"])
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [("3\n4\n", "such as '3'"), ("SKU;Reason\ng003;recalled\n", "headed item_id")],
+)
+def test_a_list_of_which_nothing_matches_is_an_error(run, tmp_path, option, content, message):
+    (tmp_path / "ids.csv").write_text(content)
+    outcome = command("recommend", run, option, tmp_path / "ids.csv")
+    assert (outcome.exit_code, outcome.stdout) == (1, "")
+    assert message in outcome.stderr
+
+
+def test_a_user_with_nothing_left_is_counted(run):
+    own = run.explain("u001")["target"]["recent"][0]["item_id"]
+    lists = run.recommend(["u001", "booksu001"], allow=own)
+    assert lists.user_id.tolist() == ["booksu001"]
+    assert lists.attrs["served"] == {"nothing_left": 1, "source_only": 1}
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+def test_lists_replace_earlier_lists_and_nothing_else(run, tmp_path, suffix):
+    path = tmp_path / f"lists.{suffix}"
+    for k in (1, 2):
+        assert command("recommend", run, f"--topk={k}", "--output", path).exit_code == 0
+    assert len(getattr(pd, f"read_{suffix}")(path)) == 2 * 120
+    for option in ("--users", "--allow", "--block"):
+        assert "is an input" in command("recommend", run, option, path, "--output", path).stderr
+    getattr(generate_domain("games", 2)[0], f"to_{suffix}")(path)
+    content = path.read_bytes()
+    with pytest.raises(recbole_multitap.InputError, match="is not replaced"):
+        run.lists().write(path)
+    assert path.read_bytes() == content
+
+
+def test_ids_are_read_as_in_files_and_a_disliked_item_is_not_recommended(pair_in, tmp_path):
+    tables = {}
+    for name, seed in (("books", 1), ("games", 2)):
+        rows, items = generate_domain(name, seed)
+        tables[name] = rows.assign(user_id=rows.user_id.str[1:].astype(int), rating=5), items
+    rows = tables["games"][0]
+    rows.loc[9, "rating"] = 1
+    run = recbole_multitap.run("Pop", **merge(pair_in(tmp_path, **tables), {"split.min_rating": 3}))
+    for ids in (1, 1.0, "1.0", [1.0], np.array([1]), pd.Series([1.0])):
+        assert run.recommend(ids, 1).attrs["served"] == {"trained": 1}
+    assert rows.user_id[9] == 1
+    assert rows.item_id[9] in run.recommend(1, 99, exclude="none").item_id.tolist()
+    assert rows.item_id[9] not in run.recommend(1, 99).item_id.tolist()
+
+
+def test_titles_reach_a_stream_that_windows_would_give_a_narrow_encoding(run):
+    arguments = ["-m", "recbole_multitap", "explain", run.path, "--user=booksu001", "--topk=45"]
+    environment = os.environ | {"PYTHONIOENCODING": "cp1252"}
+    assert "茶" in subprocess.check_output([sys.executable, *arguments], env=environment).decode()
 
 
 def test_lists_stream_in_batches_of_whole_users(run, monkeypatch):
@@ -144,7 +205,7 @@ def test_lists_stream_in_batches_of_whole_users(run, monkeypatch):
     [
         (["--exclude=trian"], "Choose from train, valid and test"),
         (["--output=lists.xlsx"], ".csv or .parquet"),
-        (["--output={run}/users.parquet"], "part of the run"),
+        (["--output={run}/users.parquet"], "is not replaced"),
     ],
 )
 def test_bad_requests_name_the_cure(run, arguments, message):
@@ -177,7 +238,5 @@ def test_explain_shows_levels_personas_attention_items_and_the_list(run):
     assert source["personas"]["price"] in text
     assert "writer: template" in text
     assert "\x1b" not in text
-    assert (
-        "estimated from their source personas" in command("explain", run, "--user=booksu001").stdout
-    )
+    assert "from their source history alone" in command("explain", run, "--user=booksu001").stdout
     assert "knows no user 'x'" in command("explain", run, "--user=x").stderr

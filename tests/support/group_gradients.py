@@ -3,15 +3,14 @@
 import sys
 from pathlib import Path
 
+import modules
 import torch
 from safetensors.torch import save_file
 
-from recbole_multitap.models.recbole.adapter import find_recipe
 from recbole_multitap.runs.experiment import prepare_split
 from recbole_multitap.runs.settings import load_settings
 from recbole_multitap.runtime.process_group import GROUP, joined
 from recbole_multitap.runtime.seeding import seeded
-from recbole_multitap.training.batches import Batches
 from recbole_multitap.training.epoch import train_epoch
 
 CPU = torch.device("cpu")
@@ -29,16 +28,15 @@ CASES = [
 
 
 def gradients(config, cases=CASES, device=CPU):
-    pair, found = prepare_split(load_settings(config)), {}
+    data, found = prepare_split(load_settings(config, {"model": "MultiTAP"})).dataset, {}
     for number, case in enumerate(cases):
         settings = load_settings(config, case)
-        model = find_recipe(settings.model).build(pair, settings, torch.device(device))
-        trained = getattr(model, "network", model)
+        model, trained, batches = modules.build(settings, data, torch.device(device))
         with seeded(0) as random:
             for name, values in model.named_buffers():
                 if name.endswith("_ids"):
                     values.copy_(torch.randn(values.shape))
-            batch = next(Batches(model, pair.target, settings).epoch(random, model.device))
+            batch = next(batches(random, model.device))
             train_epoch(model, torch.optim.SGD(trained.parameters(), 0), [batch])
         found |= {f"{number}/{name}": w.grad.cpu() for name, w in trained.named_parameters()}
     return found

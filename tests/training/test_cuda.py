@@ -6,10 +6,9 @@ import pytest
 import torch
 import yaml
 from launch import torchrun
-from recbole_multitap.own_models import OWN_MODELS
 
 import recbole_multitap
-from recbole_multitap.models.recbole.adapter import find_recipe
+from recbole_multitap.models.registry import OWN_MODELS, create_model
 from recbole_multitap.runs.experiment import prepare_split
 from recbole_multitap.runs.settings import load_settings
 from recbole_multitap.training.trainer import Trainer
@@ -62,14 +61,15 @@ def test_the_gradients_are_those_of_the_cpu(config):
 @pytest.mark.parametrize("model", ["MultiTAP", "MultiTAPPlus", "LightGCN"])
 def test_a_stopped_run_resumes_to_the_very_same_weights(model, on_gpu, tmp_path):
     settings = load_settings((), on_gpu | {"model": model})
-    pair, recipe = prepare_split(settings), find_recipe(model)
+    split = prepare_split(settings)
 
     def stop(stage, epoch, score):
         if epoch == 2:
             raise KeyboardInterrupt
 
     def train(folder, watch=None):
-        return recipe.train(pair, settings, Trainer(CUDA, folder, folder, watch=watch)).state_dict()
+        trainer = Trainer(split, settings, CUDA, folder, folder, watch=watch)
+        return create_model(settings).fit(split.dataset, trainer).state()
 
     with pytest.raises(KeyboardInterrupt):
         train(tmp_path / "stopped", stop)
@@ -79,11 +79,11 @@ def test_a_stopped_run_resumes_to_the_very_same_weights(model, on_gpu, tmp_path)
 
 def test_a_job_over_every_gpu_ends_like_one_process(config, on_gpu, tmp_path):
     """With one GPU this covers joining and leaving a job, but no exchange."""
-    arguments = ("-m", "recbole_multitap", "run", f"--config_files={config}")
+    arguments = ("-m", "recbole_multitap", "run", f"--config_files={config}", "--model=MultiTAP")
     outcome = torchrun(*arguments, processes=torch.cuda.device_count())
     assert outcome.returncode == 0, outcome.stderr
     alone = recbole_multitap.run(
-        **on_gpu | {"output_dir": tmp_path / "alone", "data_path": tmp_path / "own"}
+        "MultiTAP", **on_gpu | {"output_dir": tmp_path / "alone", "data_path": tmp_path / "own"}
     )
     job = recbole_multitap.load_run(tmp_path / "run")
     pd.testing.assert_frame_equal(job.user_vectors(), alone.user_vectors(), atol=1e-3)

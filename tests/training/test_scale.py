@@ -3,6 +3,7 @@
 import logging
 
 import group_gradients
+import modules
 import numpy as np
 import pandas as pd
 import pytest
@@ -12,20 +13,20 @@ from launch import torchrun
 from safetensors.torch import load_file
 
 import recbole_multitap
+from recbole_multitap.config.loop import LoopSettings
 from recbole_multitap.config.settings import TrainingSettings
-from recbole_multitap.evaluation import Evaluation
-from recbole_multitap.models.recbole.adapter import find_recipe
+from recbole_multitap.evaluation.full_ranking import Evaluation
+from recbole_multitap.models.registry import create_model
 from recbole_multitap.runs.experiment import prepare_split
 from recbole_multitap.runs.settings import load_settings
 from recbole_multitap.runtime.seeding import seeded
-from recbole_multitap.training.batches import Batches
 from recbole_multitap.training.epoch import make_optimizer
 
 CPU = torch.device("cpu")
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
-# `multitap`, whose leader is killed just before its nth checkpoint. The others may write no file.
-KILLED_LEADER = """
+# `multitap`, whose rank 0 is killed just before its nth checkpoint. The others may write no file.
+KILLED_RANK_ZERO = """
 import os, sys
 from recbole_multitap.cli import main
 
@@ -59,8 +60,8 @@ def test_two_processes_give_the_gradients_of_one(config, tmp_path):
 
 
 def test_a_killed_job_resumes_with_one_writer_and_ends_like_one_process(config, tmp_path, pair_in):
-    (tmp_path / "job.py").write_text(KILLED_LEADER)
-    arguments = ["run", f"--config_files={config}"]
+    (tmp_path / "job.py").write_text(KILLED_RANK_ZERO)
+    arguments = ["run", f"--config_files={config}", "--model=MultiTAP"]
     # Three epochs a stage, so the eleventh is the target's second.
     assert torchrun(tmp_path / "job.py", 11, *arguments).returncode != 0
     resumed = torchrun(tmp_path / "job.py", -1, *arguments)
@@ -70,7 +71,7 @@ def test_a_killed_job_resumes_with_one_writer_and_ends_like_one_process(config, 
 
     job, alone = (
         recbole_multitap.load_run(tmp_path / "run"),
-        recbole_multitap.run(**pair_in(tmp_path / "alone")),
+        recbole_multitap.run("MultiTAP", **pair_in(tmp_path / "alone")),
     )
     assert job.result["test"] == pytest.approx(alone.result["test"], abs=0.002)
     pd.testing.assert_frame_equal(job.user_vectors(), alone.user_vectors(), atol=1e-3)
@@ -88,40 +89,44 @@ def test_models_that_divide_only_their_ranking_give_the_result_of_one(config, tm
 
 @pytest.mark.parametrize(("model", "steps"), [("LightGCN", 5), ("MultiTAP", 18)])
 def test_past_exact_rows_an_epoch_over_the_whole_graph_takes_no_more_steps(
-    pair, model, steps, caplog
+    data, model, steps, caplog
 ):
     caplog.set_level(logging.INFO, "multitap")
-    settings = TrainingSettings(train_batch_size=20, exact_rows=100)
-    batches = Batches(find_recipe(model).build(pair, settings, CPU), pair.target, settings)
-    sizes = [len(batch) for batch in batches.epoch(np.random.default_rng(0), CPU)]
+    options = {
+        "train_batch_size": 20,
+        "exact_rows": 100,
+        "train_neg_sample_args": {"sample_num": 3},
+    }
+    batches = modules.build(TrainingSettings(model=model, options=options), data)[2]
+    sizes = [len(batch) for batch in batches(np.random.default_rng(0), CPU)]
     assert (len(sizes), sum(sizes)) == (steps, 3 * 360)
-    assert ("a batch has 72 rows" in caplog.text) == (model == "LightGCN")
+    assert ("a batch has 72 interactions" in caplog.text) == (model == "LightGCN")
 
 
 def test_past_exact_users_epochs_are_chosen_on_a_sample_and_all_are_reported(
-    pair, quick, metrics_of
+    split, quick, metrics_of
 ):
     samples = [
-        Evaluation.for_choosing(pair.target, TrainingSettings(exact_users=25, seed=seed)).users
+        Evaluation.for_choosing(split, "games", TrainingSettings(exact_users=25, seed=seed)).users
         for seed in (1, 2)
     ]
     assert len(set(samples[0])) == 25
     np.testing.assert_array_equal(*samples)
-    run = recbole_multitap.run(**quick, exact_users=25)
+    run = recbole_multitap.run("MultiTAP", **quick, exact_users=25)
     assert metrics_of(run, quick).items() <= run.result["test"].items()
 
 
 @pytest.mark.parametrize("model", ["MultiTAP", "LightGCN", "BPR"])
 @pytest.mark.parametrize("device", ["meta", pytest.param("cuda", marks=needs_gpu)])
-def test_a_step_off_the_cpu_reads_no_value_back(pair, model, device):
+def test_a_step_off_the_cpu_reads_no_value_back(data, model, device):
     """A meta tensor has no values, so a step that would make a GPU wait for one fails on it."""
-    settings, device = TrainingSettings(train_batch_size=100), torch.device(device)
-    model = find_recipe(model).build(pair, settings, device)
-    trained = getattr(model, "network", model)
-    batches = list(Batches(model, pair.target, settings).epoch(np.random.default_rng(0), device))
+    settings = TrainingSettings(model=model, options={"train_batch_size": 100})
+    device = torch.device(device)
+    model, trained, epoch = modules.build(settings, data, device)
+    batches = list(epoch(np.random.default_rng(0), device))
     on_gpu = device.type == "cuda"
     optimizer = (
-        make_optimizer(trained, settings) if on_gpu else torch.optim.SGD(trained.parameters())
+        make_optimizer(trained, LoopSettings()) if on_gpu else torch.optim.SGD(trained.parameters())
     )
     try:
         with seeded(0):
@@ -136,11 +141,11 @@ def test_a_step_off_the_cpu_reads_no_value_back(pair, model, device):
     assert {weights.grad.device.type for weights in trained.parameters()} == {device.type}
 
 
-def test_multitap_plus_keeps_to_its_device_though_its_signals_are_on_the_cpu(pair_in, tmp_path):
+def test_multitap_plus_keeps_to_its_device_though_its_features_are_on_the_cpu(pair_in, tmp_path):
     settings = load_settings((), pair_in(tmp_path) | {"model": "MultiTAPPlus"})
-    model = find_recipe(settings.model).build(
-        prepare_split(settings), settings, torch.device("meta")
-    )
+    split = prepare_split(settings)
+    model = create_model(settings).update(split.dataset)
+    model.network.to("meta")
     for standardiser in model.network.standardisers.values():
         standardiser.fit(torch.randn(len(standardiser.scale), 4, 3))
-    assert model.score_anyone(torch.tensor([1, 2])).is_meta
+    assert model.score(split.query(np.array([1, 2]))).is_meta

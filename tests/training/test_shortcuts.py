@@ -7,19 +7,17 @@ import sys
 import numpy as np
 import pytest
 import torch
-from recbole_multitap.model import bags
+from modules import multitap
 from scipy import sparse
 
 import recbole_multitap
-from recbole_multitap import evaluation
 from recbole_multitap.config.settings import TrainingSettings
-from recbole_multitap.evaluation import Evaluation, lists_in_turn
+from recbole_multitap.evaluation import full_ranking
+from recbole_multitap.evaluation.full_ranking import Evaluation, lists_in_turn
 from recbole_multitap.evaluation.ranking import Ranker, VectorScorer
-from recbole_multitap.models.multitap.losses import squared_norms
-from recbole_multitap.models.multitap.model import RECIPE
 from recbole_multitap.models.multitap.network import DomainNetwork, FrozenTexts, PersonaEncoder
+from recbole_multitap.models.registry import create_model
 from recbole_multitap.runtime.tensor_files import write_tensors
-from recbole_multitap.training.trainer import Trainer
 
 
 @pytest.fixture(params=range(3))
@@ -41,20 +39,6 @@ def assert_same_values_and_gradients(found, expected, inputs):
         for values in (found, expected)
     )
     torch.testing.assert_close(*gradients, rtol=1e-4, atol=1e-4)
-
-
-def test_margins_with_repeated_and_unused_rows(seed, monkeypatch):
-    monkeypatch.setattr(bags, "_VALUES_A_GATHER", 28)
-    users, items = (torch.randn(count, 4, requires_grad=True) for count in (6, 40))
-    triples = torch.stack([torch.randint(high, (30,)) for high in (5, 40, 40)], 1)
-    user, better, worse = triples.T
-    expected = (users[user] * (items[better] - items[worse])).sum(1)
-    assert_same_values_and_gradients(bags.margins(users, items, triples), expected, [users, items])
-
-
-def test_squared_norms(seed):
-    vectors = torch.randn(5, 3).index_fill(0, torch.tensor(2), 0).requires_grad_()
-    assert_same_values_and_gradients(squared_norms(vectors), vectors.square().sum(1), [vectors])
 
 
 @pytest.mark.parametrize("item_texts", [3, 20])
@@ -90,7 +74,10 @@ def test_the_shortlist_gives_the_exact_lists(seed, n_items):
     """With much that all items share, and with fewer items left than a list is long."""
     scorer = VectorScorer(torch.randn(40, 16), 5 + 0.1 * torch.randn(n_items, 16))
     seen = sparse.csr_array((torch.rand(40, n_items) < 0.4).float().numpy())
-    ranker, users = Ranker(n_items, seen, 0, scores_a_batch=16 * n_items), np.arange(40)
+    ranker, users = (
+        Ranker(np.arange(n_items) > 0, seen, 0, scores_a_batch=16 * n_items),
+        np.arange(40),
+    )
     found, (expected, _) = ranker.quick_top(scorer, users, 10), ranker.top(scorer, users, 10)
     np.testing.assert_array_equal(np.sort(found), np.sort(expected))
     assert (found == expected).mean() > 0.98
@@ -100,37 +87,38 @@ def test_the_shortlist_gives_the_exact_lists(seed, n_items):
 
 
 @pytest.mark.parametrize("bfloat16", [True, False])
-def test_epochs_are_chosen_by_the_shortlist_only_where_allowed(pair, monkeypatch, bfloat16):
-    monkeypatch.setattr(evaluation, "_FEW_ITEMS", 10)
-    monkeypatch.setattr(evaluation, "has_bfloat16", lambda device: True)
-    torch.manual_seed(0)
-    scorer = VectorScorer(torch.randn(61, 8), torch.randn(46, 8))
-    valid = Evaluation(pair.target, "valid", TrainingSettings(bfloat16=bfloat16))
-    expected = valid.criterion(scorer)
+def test_epochs_are_chosen_by_the_shortlist_only_where_allowed(
+    split, trainer_for, monkeypatch, bfloat16
+):
+    def best_score(name):
+        settings = TrainingSettings(model="BPR", options={"epochs": 1, "bfloat16": bfloat16})
+        trainer = trainer_for(split, settings)
+        trainer.checkpoints /= name
+        create_model(settings).fit(split.dataset, trainer)
+        return trainer.outcomes["target"].best_score
+
+    expected = best_score("exact")
+    monkeypatch.setattr(full_ranking, "_FEW_ITEMS", 10)
+    monkeypatch.setattr(full_ranking, "has_bfloat16", lambda device: True)
     monkeypatch.delattr(*((Evaluation, "criterion") if bfloat16 else (Ranker, "quick_top")))
-    assert valid.quick_criterion(scorer) == expected > 0
+    assert best_score("quick") == expected > 0
 
 
-def test_one_scoring_gives_both_rankings(pair, seed):
+def test_one_scoring_gives_both_rankings(split, seed):
     scores = torch.randint(4, (61, 46)).float()
     parts = [
-        Evaluation(pair.target, part, TrainingSettings(), users)
+        Evaluation(split.target, part, TrainingSettings(), users)
         for part, users in (("valid", np.arange(40)), ("test", np.arange(25, 61)))
     ]
     for part, found in zip(parts, lists_in_turn(scores.__getitem__, parts, 20), strict=True):
         np.testing.assert_array_equal(found, part.lists(scores.__getitem__))
 
 
-def test_pretraining_takes_its_own_batch_size(pair, tmp_path):
-    seen = {}
-    trainer = Trainer(
-        torch.device("cpu"),
-        tmp_path,
-        tmp_path,
-        watch=lambda stage, *_: seen.update({stage.name: stage}),
-    )
-    RECIPE.train(pair, TrainingSettings(epochs=1, pretrain={"train_batch_size": 90}), trainer)
-    assert [stage.settings.train_batch_size for stage in seen.values()] == [90, 90, 1024, 1024]
+def test_pretraining_takes_its_own_batch_size(split, trainer_for):
+    seen, settings = [], multitap(epochs=1, pretrain={"train_batch_size": 90})
+    trainer = trainer_for(split, settings, watch=lambda stage, *_: seen.append(stage))
+    create_model(settings).fit(split.dataset, trainer)
+    assert [stage.loop.train_batch_size for stage in seen] == [90, 90, 1024, 1024]
 
 
 @pytest.mark.parametrize("model", ["MultiTAP", "MultiTAPPlus"])
@@ -162,7 +150,8 @@ assert not kept()
 
 
 def test_a_tensor_file_is_as_readable_as_any_other_and_leaves_no_litter(tmp_path):
-    (tmp_path / ".tmpAb12Cd").touch()
+    (tmp_path / ".multitap-tensors").mkdir()
+    (tmp_path / ".multitap-tensors/.tmpAb12Cd").touch()
     (tmp_path / "other").touch()
     write_tensors(tmp_path / "tensors", {"a": torch.ones(2)})
     assert sorted(path.name for path in tmp_path.iterdir()) == ["other", "tensors"]

@@ -6,18 +6,16 @@ import pandas as pd
 import pytest
 import torch
 from generated import generate_domain
+from modules import CPU, build, multitap
 
 import recbole_multitap
 from dataset_prep.errors import InputError
 from recbole_multitap.config.files import merge
-from recbole_multitap.config.settings import TrainingSettings
-from recbole_multitap.models.multitap.model import RECIPE
-from recbole_multitap.models.recbole.adapter import find_recipe
+from recbole_multitap.config.loop import LoopSettings
+from recbole_multitap.models.registry import create_model
 from recbole_multitap.training.batches import Batches
 from recbole_multitap.training.epoch import make_optimizer, train_epoch
 from recbole_multitap.training.trainer import Trainer
-
-CPU = torch.device("cpu")
 
 
 def scores(run):
@@ -34,62 +32,57 @@ def same_taste_share(vectors):
 @pytest.mark.parametrize("weight", [0, 1.3])
 def test_source_data_changes_target_scores_only_through_the_transfer(pair_in, tmp_path, weight):
     other_books = generate_domain("books", 7, items=30, loyalty=0.2)
-    one = recbole_multitap.run(**pair_in(tmp_path / "a"), transfer_weight=weight)
+    one = recbole_multitap.run("MultiTAP", **pair_in(tmp_path / "a"), transfer_weight=weight)
     other = recbole_multitap.run(
-        **pair_in(tmp_path / "b", books=other_books), transfer_weight=weight
+        "MultiTAP", **pair_in(tmp_path / "b", books=other_books), transfer_weight=weight
     )
     assert np.array_equal(scores(one), scores(other)) == (weight == 0)
 
 
-def test_the_order_of_input_rows_changes_nothing(pair_in, tmp_path):
+def test_the_order_of_the_input_changes_nothing(pair_in, tmp_path):
     shuffled = {
         name: [table.sample(frac=1, random_state=0) for table in generate_domain(name, seed)]
         for name, seed in (("books", 1), ("games", 2))
     }
-    one = recbole_multitap.run(**pair_in(tmp_path / "a"))
-    other = recbole_multitap.run(**pair_in(tmp_path / "b", **shuffled))
+    one = recbole_multitap.run("MultiTAP", **pair_in(tmp_path / "a"))
+    other = recbole_multitap.run("MultiTAP", **pair_in(tmp_path / "b", **shuffled))
     pd.testing.assert_frame_equal(one.recommend(), other.recommend(), check_exact=True)
 
 
-def fit_target(model, pair, settings, epochs):
-    optimizer, batches = (
-        make_optimizer(model.network, settings),
-        Batches(model, pair.target, settings),
-    )
+def fit_target(model, trained, batches, epochs):
+    optimizer = make_optimizer(trained, LoopSettings(learning_rate=0.01))
     random = np.random.default_rng(0)
     torch.manual_seed(0)
     for _ in range(epochs):
-        train_epoch(model, optimizer, batches.epoch(random, CPU))
+        train_epoch(model, optimizer, batches(random, CPU))
     return model.eval()
 
 
-def test_personas_alone_learn_the_planted_taste(pair):
+def test_personas_alone_learn_the_planted_taste(data):
     """The id vectors are left at zero, so only personas can tell users apart."""
-    settings = TrainingSettings(
-        embedding_size=16, ffn_size=32, learning_rate=0.01, transfer_weight=0
-    )
-    users, items = fit_target(RECIPE.build(pair, settings, CPU), pair, settings, 40).vectors()
+    settings = multitap(embedding_size=16, ffn_size=32, learning_rate=0.01, transfer_weight=0)
+    users, items = fit_target(*build(settings, data), 40).vectors()
     favourite = (users[1:] @ items[1:].T).argmax(1)
     assert (favourite % 3 == torch.arange(60) % 3).float().mean() > 0.85
 
 
 @pytest.mark.parametrize("reading", ["all_users", "same_user"])
-def test_the_transfer_draws_target_personas_to_the_sources_planted_tastes(pair, reading):
+def test_the_transfer_draws_target_personas_to_the_sources_planted_tastes(data, reading):
     """The source personas are three points, one for each taste, on three axes of their own."""
     tastes = 6 * torch.eye(16)[(torch.arange(61) - 1) % 3]
     alignment = {}
     for weight in (0, 1.3):
-        settings = TrainingSettings(
+        settings = multitap(
             embedding_size=16,
             ffn_size=32,
             learning_rate=0.01,
             transfer_weight=weight,
             doppelganger=reading,
         )
-        model = RECIPE.build(pair, settings, CPU)
+        model, trained, batches = build(settings, data)
         model.source.persona_encoder.forward = lambda users: tastes[users]
         personas = (
-            fit_target(model, pair, settings, 60)
+            fit_target(model, trained, batches, 60)
             .target.persona_encoder(torch.arange(1, 61))
             .detach()
         )
@@ -111,21 +104,25 @@ def test_training_stops_early_and_keeps_its_best_epoch(quick, tmp_path, caplog):
     np.testing.assert_array_equal(scores(patient), scores(cut))
 
 
-def test_the_source_stays_at_its_best_epoch_while_the_target_trains(pair, tmp_path):
-    settings = TrainingSettings(
+def test_the_source_stays_at_its_best_epoch_while_the_target_trains(split, trainer_for, tmp_path):
+    settings = multitap(
         embedding_size=8,
         ffn_size=8,
         train_epochs=["SOURCE:12", "TARGET:2"],
         epochs=2,
         learning_rate=0.05,
     )
-    trainer = Trainer(CPU, tmp_path, tmp_path / "shared")
-    model = RECIPE.train(pair, settings, trainer)
+    trainer = trainer_for(split, settings)
+    model = create_model(settings).fit(split.dataset, trainer).module
     assert [done.epoch for done in trainer.outcomes.values()][-1] == 2
     best = trainer.outcomes["source"].best_epoch
     assert best < trainer.outcomes["source"].epoch
-    shorter = settings.model_copy(update={"train_epochs": [f"SOURCE:{best}", "TARGET:1"]})
-    other = RECIPE.train(pair, shorter, Trainer(CPU, tmp_path / "b", tmp_path / "b"))
+    shorter = settings.with_options({"train_epochs": [f"SOURCE:{best}", "TARGET:1"]})
+    other = (
+        create_model(shorter)
+        .fit(split.dataset, Trainer(split, shorter, CPU, tmp_path / "b", tmp_path / "b"))
+        .module
+    )
     torch.testing.assert_close(model.source.state_dict(), other.source.state_dict(), rtol=0, atol=0)
 
 
@@ -134,7 +131,7 @@ def test_stages_are_reused_only_while_their_inputs_and_settings_hold(quick, tmp_
 
     def reused(**changes):
         caplog.clear()
-        recbole_multitap.run(**merge(quick, changes | {"overwrite": True}))
+        recbole_multitap.run(**merge(quick | {"model": "MultiTAP"}, changes | {"overwrite": True}))
         return [line.split()[0] for line in caplog.messages if line.endswith("reused")]
 
     assert reused() == []
@@ -153,33 +150,40 @@ def test_a_diverging_model_is_an_error(quick):
 
 
 @pytest.mark.parametrize("distribution", ["uniform", "popularity"])
-def test_an_epoch_holds_each_row_once_with_negatives_that_the_user_lacks(pair, distribution):
-    settings = TrainingSettings(
+def test_an_epoch_holds_each_interaction_once_with_negatives_that_the_user_lacks(
+    data, distribution
+):
+    settings = LoopSettings(
         train_batch_size=100, train_neg_sample_args={"distribution": distribution}
     )
-    batches = Batches(find_recipe("BPR").build(pair, settings, CPU), pair.target, settings)
+    batches = Batches(data.target, settings)
     epoch = [pd.DataFrame(batch.numpy()) for batch in batches.epoch(np.random.default_rng(0), CPU)]
     assert [len(batch) for batch in epoch] == [300, 300, 300, 180]
-    pairs, history = pd.concat(epoch), pair.target.matrix(["train"]).toarray()
+    pairs, history = pd.concat(epoch), data.target.matrix.toarray()
     assert (pairs.groupby(["user_id", "item_id"]).size() == 3).all()
     assert history[pairs.user_id, pairs.item_id].all()
     assert not history[pairs.user_id, pairs.neg_item_id].any()
     assert pairs.neg_item_id.min() > 0
 
 
-def test_users_who_have_nearly_or_quite_everything_still_train(pair):
+def test_an_item_that_is_not_on_offer_is_no_negative(data):
+    items = data.target.items.assign(available=np.arange(46) >= 30)
+    batches = Batches(replace(data.target, items=items), LoopSettings())
+    assert batches.negatives(np.arange(1, 61).repeat(9), np.random.default_rng(0)).min() == 30
+
+
+def test_users_who_have_nearly_or_quite_everything_still_train(data):
     rows = [(1, item) for item in range(1, 46)] + [(2, item) for item in range(1, 45)]
     rows = pd.DataFrame(rows, columns=["user", "item"])
-    crowded = replace(pair.target, rows=rows.assign(rating=1, part="train", hidden=False))
-    settings = TrainingSettings()
-    batches = Batches(find_recipe("BPR").build(pair, settings, CPU), crowded, settings)
+    crowded = replace(data.target, interactions=rows.assign(rating=1))
+    batches = Batches(crowded, LoopSettings())
     (batch,) = batches.epoch(np.random.default_rng(0), CPU)
     assert set(zip(batch["user_id"].tolist(), batch["neg_item_id"].tolist(), strict=True)) == {
         (2, 45)
     }
 
 
-def test_id_vectors_stay_frozen_with_no_propagation(pair, tmp_path):
-    settings = TrainingSettings(epochs=1, n_layers=0, embedding_size=8)
-    model = RECIPE.train(pair, settings, Trainer(CPU, tmp_path, tmp_path))
+def test_id_vectors_stay_frozen_with_no_propagation(split, trainer_for):
+    settings = multitap(epochs=1, n_layers=0, embedding_size=8)
+    model = create_model(settings).fit(split.dataset, trainer_for(split, settings)).module
     assert not [name for name, _ in model.named_parameters() if name.endswith("_ids")]
