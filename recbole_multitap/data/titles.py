@@ -19,7 +19,7 @@ log = logging.getLogger("multitap")
 
 def plain_titles(domain: Domain) -> pd.Series:
     """Without the HTML entities that shops' exports often leave in."""
-    return domain.items.title.map(html.unescape, na_action="ignore")
+    return domain.items.title.astype(object).map(html.unescape, na_action="ignore")
 
 
 def _distinct_titles(data: Dataset, roles: Sequence[Role]) -> tuple[np.ndarray, list[str]]:

@@ -6,6 +6,8 @@ import pandas as pd
 import pytest
 import torch
 from generated import CUTOFF_SECONDS, DAY, generate_domain
+from safetensors.torch import load_file
+from recbole_multitap.models.multitap_plus.feature_table import feature_table
 from scipy import sparse
 
 import recbole_multitap
@@ -117,11 +119,14 @@ def test_it_ranks_unsold_items_that_are_on_offer_by_their_titles(pair_in, tmp_pa
     assert on_taste(lists) > 0.9
 
 
-def test_under_the_papers_protocol_it_does_not_learn_that_unsold_items_sell(pair_in, tmp_path):
+@pytest.mark.parametrize("dated", [False, True])
+def test_it_learns_of_unsold_items_only_from_dates_of_availability(pair_in, tmp_path, dated):
+    """Under the paper's protocol, each of them is certain to be chosen."""
     rows, items = launches(0)
-    settings = pair_in(tmp_path, games=(rows, items.drop(columns="available_from")))
-    lists = run_plus(settings, **{"split.protocol": "paper"}).recommend(k=2, exclude="train")
-    assert (lists.item_id >= "g036").mean() < 0.6
+    settings = pair_in(tmp_path, games=(rows, items if dated else items.drop(columns="available_from")))
+    weights = load_file(run_plus(settings, **{"split.protocol": "paper"}).path / "weights.safetensors")
+    unsold = [feature.name for feature in feature_table(True)["item"]].index("unsold")
+    assert bool(weights["standardisers.item.scale"][unsold]) == dated
 
 
 def test_words_match_in_titles_without_spaces(titled):
