@@ -6,10 +6,10 @@ from contextlib import ExitStack, contextmanager
 from dataset_prep.config.preparation import PrepSettings
 from dataset_prep.llm.budget import spending
 from dataset_prep.persona_stage import Forecast, ensure_personas, forecast_personas
+from dataset_prep.sources.inputs import input_paths
 from dataset_prep.split.stage import ensure_split, require_parts, split_key
 from dataset_prep.store.files import locked, scratch_folder
 from dataset_prep.store.folder import DomainFolder
-from dataset_prep.store.ownership import input_paths
 
 
 @contextmanager
@@ -31,8 +31,9 @@ def prepared_pair(
     """
     root = settings.data_path / "_all_rows" if train_on_all else settings.data_path
     folders = [DomainFolder(root, domain.dataset) for domain in settings.domains]
+    inputs = input_paths(settings)
     for folder in folders:
-        folder.protect(input_paths(settings))
+        folder.protect(inputs)
     with locked(settings.data_path / ".lock"), spending(settings.budget), ExitStack() as stack:
         if dry_run and _would_replace(folders, settings):
             apart = stack.enter_context(scratch_folder(settings.data_path, "dry-run"))

@@ -1,25 +1,21 @@
-"""Choosing each domain's reader."""
+"""The files that preparation reads, which no command may replace.
+
+Commands import this as they start, so it loads no library that reads tables.
+"""
 
 from pathlib import Path
-from typing import Any
 
-from duckdb import DuckDBPyConnection
-
-from dataset_prep.config.domain import DomainSettings
 from dataset_prep.config.preparation import PrepSettings
-from dataset_prep.sources import movielens, tables
-from dataset_prep.sources.amazon import category, download
 from dataset_prep.sources.amazon.files import NAMES, present
-from dataset_prep.sources.matching import match_ids
-from dataset_prep.sources.paths import TABLE_FILES, files_of
-from dataset_prep.sources.raw import RawDomain
+from dataset_prep.sources.paths import TABLE_FILES, files_of, movielens_file
 
 
 def input_paths(settings: PrepSettings) -> list[Path]:
-    """Every file that the two domains read, each once and resolved. Nothing is read or fetched.
+    """The files of both domains and the prompts, each once and resolved. None is read or fetched.
 
     Args:
-        settings: The domains. Files that are missing are passed over, since a run outlives them.
+        settings: Its folders and patterns give the files that they hold now. Files that are
+            missing are passed over, since a run outlives them.
     """
     paths: list[Path] = []
     for domain in settings.domains:
@@ -27,41 +23,9 @@ def input_paths(settings: PrepSettings) -> list[Path]:
             for kind in NAMES[domain.amazon_release]:
                 paths += present(settings.raw_dir, domain.amazon, domain.amazon_release, kind)
         elif domain.movielens_genres:
-            paths += map(movielens.shipped, ("inter", "item"))
+            paths += map(movielens_file, ("inter", "item"))
         for setting in TABLE_FILES:
             paths += files_of(domain, setting, missing_ok=True)
+    prompts = (settings.persona.prompt, settings.persona.description_prompt)
+    paths += (prompt for prompt in prompts if prompt and prompt.is_file())
     return list(dict.fromkeys(path.resolve() for path in paths))
-
-
-def describe_inputs(settings: PrepSettings) -> dict[str, dict[str, Any]]:
-    """By domain, all that decides what `read_pair` returns. It reads no rows, but it does
-    fetch missing Amazon files, since there is nothing to describe without them."""
-    # The user's own files first: a wrong path should not wait behind a download.
-    inputs = {
-        domain.dataset: (movielens if domain.movielens_genres else tables).describe_inputs(domain)
-        for domain in settings.domains
-        if not domain.amazon
-    }
-    download.ensure_files(settings)
-    return inputs | {
-        domain.dataset: category.describe_inputs(domain, settings.raw_dir)
-        for domain in settings.domains
-        if domain.amazon
-    }
-
-
-def read_pair(database: DuckDBPyConnection, settings: PrepSettings) -> list[RawDomain]:
-    """Read the source and the target into `database`, with their ids matched as `settings` say."""
-    pair = [_read_domain(database, domain, settings) for domain in settings.domains]
-    return match_ids(database, pair, settings.domains, settings.id_matching)
-
-
-def _read_domain(
-    database: DuckDBPyConnection, domain: DomainSettings, settings: PrepSettings
-) -> RawDomain:
-    if domain.amazon:
-        return category.read(database, domain, settings)
-    if domain.movielens_genres:
-        return movielens.read(database, domain)
-    needs_times = settings.split.method != "random" and not domain.is_presplit
-    return tables.read(database, domain, needs_times)

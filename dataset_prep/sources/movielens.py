@@ -1,7 +1,5 @@
 """The MovieLens-100K that RecBole ships, divided into domains by genre."""
 
-from importlib.metadata import distribution
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -9,24 +7,18 @@ from duckdb import DuckDBPyConnection
 
 from dataset_prep.config.domain import DomainSettings
 from dataset_prep.errors import InputError, suggest
+from dataset_prep.sources.paths import movielens_file
 from dataset_prep.sources.raw import RawDomain
 from dataset_prep.store.files import file_digest
 
 
-def shipped(suffix: str) -> Path:
-    """The atomic file with this `suffix`."""
-    # Importing RecBole to find its folder would take seconds.
-    name = f"recbole/dataset_example/ml-100k/ml-100k.{suffix}"
-    return Path(str(distribution("recbole").locate_file(name)))
-
-
 def _read(suffix: str) -> pd.DataFrame:
-    table = pd.read_csv(shipped(suffix), sep="\t", dtype=str)
+    table = pd.read_csv(movielens_file(suffix), sep="\t", dtype=str)
     return table.rename(columns=lambda header: header.partition(":")[0])
 
 
 def describe_inputs(domain: DomainSettings) -> dict[str, Any]:
-    digests = {suffix: file_digest(shipped(suffix)) for suffix in ("inter", "item")}
+    digests = {suffix: file_digest(movielens_file(suffix)) for suffix in ("inter", "item")}
     return {"movielens_genres": sorted(domain.movielens_genres), **digests}
 
 

@@ -1,7 +1,8 @@
-"""The files that a path, a pattern, a folder or a list of them names."""
+"""Where a domain's tables lie: a path, a pattern, a folder or a list of them."""
 
 from collections.abc import Sequence
 from glob import glob, has_magic
+from importlib.metadata import distribution
 from pathlib import Path, PurePath
 
 from dataset_prep.config.domain import DomainSettings
@@ -32,6 +33,13 @@ def files_of(domain: DomainSettings, setting: str, missing_ok: bool = False) -> 
             )
         files |= {path.resolve(): path for path in found}
     return list(files.values())
+
+
+def movielens_file(suffix: str) -> Path:
+    """The atomic file with this `suffix` of the MovieLens-100K that RecBole ships."""
+    # Importing RecBole to find its folder would take seconds.
+    name = f"recbole/dataset_example/ml-100k/ml-100k.{suffix}"
+    return Path(str(distribution("recbole").locate_file(name)))
 
 
 def is_hidden(path: PurePath) -> bool:

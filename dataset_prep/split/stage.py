@@ -8,7 +8,7 @@ from dataset_prep.config.preparation import PrepSettings
 from dataset_prep.errors import InputError
 from dataset_prep.sources.amazon.paper import log_beside_paper
 from dataset_prep.sources.engine import open_database
-from dataset_prep.sources.inputs import describe_inputs, read_pair
+from dataset_prep.sources.pair import describe_inputs, read_pair
 from dataset_prep.split.protocol import SplitDomain, split_pair
 from dataset_prep.store.atomic import write_atomic
 from dataset_prep.store.files import fingerprint, replacing

@@ -7,9 +7,6 @@ from contextlib import contextmanager
 from fnmatch import fnmatch
 from pathlib import Path
 
-from pydantic import BaseModel
-
-from dataset_prep.config.preparation import PrepSettings
 from dataset_prep.errors import InputError
 from dataset_prep.store.files import file_digest, locked, private_path, replacing, write_json
 
@@ -44,11 +41,6 @@ def require_replaceable(
                 f"{path} exists, and is not as Multi-TAP wrote it, so it is not replaced. "
                 f"{cure} Or move it away."
             )
-
-
-def input_paths(settings: PrepSettings) -> list[Path]:
-    """The domains' files and the prompts that `settings` name."""
-    return list(_paths([*settings.domains, settings.persona]))
 
 
 @contextmanager
@@ -140,13 +132,3 @@ def _reads(source: Path, path: Path) -> bool:
     if not source.exists():
         return fnmatch(str(path.resolve()), str(source.resolve()))
     return source.samefile(path) or (source.is_dir() and source.samefile(path.parent))
-
-
-def _paths(value: object) -> Iterator[Path]:
-    if isinstance(value, Path):
-        yield value
-    elif isinstance(value, BaseModel):
-        yield from _paths(list(vars(value).values()))
-    elif isinstance(value, list | tuple):
-        for member in value:
-            yield from _paths(member)

@@ -139,10 +139,13 @@ def test_input_paths_lists_every_file_that_is_there(tmp_path, daily):
     (tmp_path / "meta_Toys.jsonl.gz").touch()
     settings = write_pair(tmp_path) | {"source_domain": {"amazon": "Toys"}, "raw_dir": tmp_path}
     settings["target_domain"]["interactions"] = [daily / "late", tmp_path / "gone.csv"]
+    (tmp_path / "prompt.txt").touch()
+    settings["persona"] = {"prompt": tmp_path / "prompt.txt"}
     assert input_paths(load_settings((), settings)) == [
         tmp_path / "meta_Toys.jsonl.gz",
         daily / "late" / "13.csv",
         tmp_path / "games.items.csv",
+        tmp_path / "prompt.txt",
     ]
 
 

@@ -155,6 +155,8 @@ def test_what_is_no_id_is_refused(given):
         normalise_ids(given)
 
 
-def test_importing_the_module_loads_no_table_library():
-    check = "import sys, dataset_prep.sources.ids; print({'pandas', 'duckdb'} & set(sys.modules))"
+@pytest.mark.parametrize("module", ["sources.ids", "sources.inputs", "store.ownership"])
+def test_what_commands_import_as_they_start_loads_no_table_library(module):
+    loaded = "{'pandas', 'duckdb', 'pyarrow'} & set(sys.modules)"
+    check = f"import sys, dataset_prep.{module}; print({loaded})"
     assert subprocess.check_output([sys.executable, "-c", check], text=True).strip() == "set()"
