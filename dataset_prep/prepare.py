@@ -6,6 +6,7 @@ from contextlib import ExitStack, contextmanager
 from dataset_prep.config.preparation import PrepSettings
 from dataset_prep.llm.budget import spending
 from dataset_prep.persona_stage import Forecast, ensure_personas, forecast_personas
+from dataset_prep.sources.amazon.scanned import remove_stale_scans
 from dataset_prep.sources.inputs import input_paths
 from dataset_prep.split.stage import ensure_split, require_parts, split_key
 from dataset_prep.store.files import locked, scratch_folder
@@ -39,6 +40,8 @@ def prepared_pair(
             apart = stack.enter_context(scratch_folder(settings.data_path, "dry-run"))
             settings = settings.model_copy(update={"data_path": apart})
         source, target = ensure_split(settings, train_on_all=train_on_all)
+        if not dry_run:
+            remove_stale_scans(settings)
         if personas and not dry_run:
             if not train_on_all:
                 # Source training stops early on these rows: say so before the long work.

@@ -14,7 +14,7 @@ from dataset_prep.errors import InputError
 from dataset_prep.sources.amazon.files import check_whole, open_raw, read_start
 from dataset_prep.sources.engine import first_line, sql_file, sql_text
 from dataset_prep.sources.times import MILLISECONDS_FROM
-from dataset_prep.store.files import replacing
+from dataset_prep.store.files import private_path, replacing
 
 FORMAT_VERSION = 2
 LONGEST_DESCRIPTION = 500
@@ -134,7 +134,7 @@ def _as_json(path: Path, release: str, target: Path) -> Iterator[Path]:
     if release != "2014":
         yield path
         return
-    converted = target.with_suffix(".jsonl")
+    converted = private_path(target.parent, f"{path.name}.jsonl")
     domain = re.split(r"[_.]", path.name)[1]
     try:
         with open_raw(path) as file, converted.open("w", encoding="utf-8") as lines:

@@ -4,11 +4,14 @@ import gzip
 import json
 import logging
 import os
+import shutil
 
+import pandas as pd
 import pytest
 from data_support import contents, dropped, parts, split, users
 
 from dataset_prep.errors import InputError
+from dataset_prep.prepare import prepared_pair
 from dataset_prep.sources.amazon import scan
 from dataset_prep.sources.amazon.paper import ELEC, HOME, TABLE_2, TOYS
 from dataset_prep.sources.amazon.synth import write_synthetic
@@ -162,7 +165,27 @@ def test_a_raw_file_is_scanned_once_for_all_pairs(generated, tmp_path, monkeypat
     write_synthetic(tmp_path / "raw", [HOME], 3000)
     split(generated, preset="elec_home")
     assert scanned[3:] == [HOME]
-    assert len(list((tmp_path / "raw" / "_scanned").glob("*.parquet"))) == 6
+
+
+def test_only_our_stale_scans_are_deleted_and_not_by_a_dry_run(tmp_path):
+    def prepare(dry_run):
+        with prepared_pair(settings, personas=False, dry_run=dry_run):
+            return set((tmp_path / "_scanned").glob("[!.]*"))
+
+    settings = load_settings((), write_toys(tmp_path))
+    stale = prepare(dry_run=False)
+    (reviews,) = (path for path in stale if path.name.startswith("Toys"))
+    names = [f"{reviews.name}.bak", "Toys.jsonl.verified.parquet"]
+    names.append(f"Toys.jsonl.v{scan.FORMAT_VERSION + 1}.{'0' * 16}.parquet")
+    others = {shutil.copy(reviews, reviews.with_name(name)) for name in names}
+    saved_again = reviews.with_name(f"Toys.jsonl.v1.{'0' * 16}.parquet")
+    pd.read_parquet(reviews).to_parquet(saved_again)
+    others.add(saved_again)
+    for name in ("Toys.jsonl", "meta_Toys.jsonl"):
+        os.utime(tmp_path / name, (0, 0))
+    after_dry_run = prepare(dry_run=True)
+    assert after_dry_run > stale | others
+    assert prepare(dry_run=False) == after_dry_run - stale
 
 
 def test_a_read_only_raw_dir_is_left_alone(generated, monkeypatch):
