@@ -18,6 +18,7 @@ from dataset_prep.sources.values import (
     by_distinct,
     refuse_rounded,
     with_decimal,
+    without_exponents,
 )
 
 # As seconds this is the year 5138, and as milliseconds 1973.
@@ -75,11 +76,12 @@ def read_times(cells: pd.Series, column: Column, date_format: str | None) -> Tim
         column: Where they stand.
         date_format: A `strptime` pattern or a unit, if the user gave one.
     """
-    if date_format in _UNITS:
-        return Times(_read(cells, column, date_format))
+    cells = without_exponents(cells)
     style = date_format or _Style.of(cells)
     seconds = _read(cells, column, style)
-    has_dates = isinstance(style, str) or bool(style.compact) or seconds.max() > _YEAR_1990
+    # Among small numbers, which give only an order, 0 is a time like any other.
+    is_calendar = style not in _UNITS if isinstance(style, str) else bool(style.compact)
+    has_dates = is_calendar or seconds.max() > _YEAR_1990
     if has_dates:
         odd = cells[_is_odd(seconds)]
         seconds[odd.index[odd.str.fullmatch(_NO_DATE)]] = np.nan
@@ -106,6 +108,7 @@ def read_item_dates(
         is_end: Whether they are `available_until`, where a stand-in such as 0 means no end.
     """
     column = replace(column, format_setting="item_date_format")
+    cells = without_exponents(cells)
     if domain.item_date_format:
         seconds = _read(cells, column, domain.item_date_format)
     else:

@@ -17,6 +17,8 @@ SPACES = "[ \u00a0\u202f\u2009'\u2019]"
 ROUNDED_BY_SPREADSHEET = r"\d[.,]\d{1,5}E\+\d\d"
 # And a float holds 15 digits for certain.
 _ROUNDED_ID = rf"{ROUNDED_BY_SPREADSHEET}|\d(?:\.\d+)?[eE]\+(?:1[6-9]|[2-9]\d)|9\d{{15}}\.0"
+# How Java, NumPy and R write a float: 2.0230702E7, 1.000e+00 and 1e+05.
+_EXPONENT = r"\d(?:\.\d+(?:E|e\+)|e\+)[01]?\d"
 _CURRENCY = r"(?:[A-Z]{0,2}[$€£¥₹₩₽]|[A-Z]{3}|kr\.?|zł)"
 
 
@@ -57,11 +59,22 @@ def read_ids(cells: pd.Series, column: Column) -> pd.Series:
     if not has_point.any():
         return cells
     refuse_rounded(cells, column, _ROUNDED_ID)
+    cells = without_exponents(cells)
     # pandas saves whole-number ids as 7.0 once one of them is missing. Beside 7.1, it is a version.
     is_whole = cells.str.fullmatch(r"-?\d+\.0+", na=False)
     if not is_whole.any() or (cells.str.fullmatch(r"-?\d+\.\d+", na=False) & ~is_whole).any():
         return cells
     return cells.str.replace(r"^(-?\d+)\.0+$", r"\1", regex=True)
+
+
+def without_exponents(cells: pd.Series) -> pd.Series:
+    """The `cells`, with whole numbers such as 2.0230702E7 written out, if a float holds them."""
+    texts = cells[cells.str.fullmatch(_EXPONENT, na=False)]
+    numbers = texts.astype(float)
+    whole = numbers[(numbers % 1 == 0) & (numbers < 2**53)]
+    if whole.empty:
+        return cells
+    return cells.mask(cells.index.isin(whole.index), whole.astype("int64").astype(cells.dtype))
 
 
 def refuse_rounded(cells: pd.Series, column: Column, pattern: str) -> None:

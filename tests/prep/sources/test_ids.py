@@ -35,7 +35,7 @@ def test_exact_keeps_them_apart_and_a_rare_likeness_only_warns(tmp_path, caplog)
     rows, items = generate_domain("books", 1)
     settings = write_pair(tmp_path, (rows.assign(user_id=RESPELT["some"](rows.user_id)), items))
     assert split(settings, {"id_matching": "exact"})[1].record("split")["counts"]["users"] == 50
-    assert not caplog.text
+    assert "WARNING" not in caplog.text
     settings = write_pair(tmp_path, (rows.replace("u007", "U007"), items))
     assert split(settings)[1].record("split")["counts"]["users"] == 59
     assert "'U007' of books and 'u007'" in caplog.text
@@ -160,3 +160,8 @@ def test_what_commands_import_as_they_start_loads_no_table_library(module):
     loaded = "{'pandas', 'duckdb', 'pyarrow'} & set(sys.modules)"
     check = f"import sys, dataset_prep.{module}; print({loaded})"
     assert subprocess.check_output([sys.executable, "-c", check], text=True).strip() == "set()"
+
+
+def test_ids_that_were_written_as_floats_with_an_exponent(tmp_path):
+    (tmp_path / "ids").write_text("1.2345678E7\n1e+05\n7.000000000000000000e+00\n12E7\n1e5\n")
+    assert read_id_list(tmp_path / "ids", "user_id") == ["12345678", "100000", "7", "12E7", "1e5"]

@@ -30,6 +30,8 @@ def read(texts, date_format=None):
     [
         "202307130100",
         "2023071301",
+        "2.023071301E9",
+        "2.023071301000000000e+11",
         "20230713010000.0",
         "20230713010000000",
         "20230713T010000Z",
@@ -160,3 +162,9 @@ def test_a_domain_that_truly_ends_before_the_cutoff_is_not(tmp_path):
     rows, items = generate_domain("books", 1)
     books, _ = split(write_pair(tmp_path, (rows.assign(timestamp=rows.timestamp - 10**8), items)))
     assert books.record("split")["counts"]["train"] == len(rows)
+
+
+@pytest.mark.parametrize(("text", "unit"), [("45109", "excel"), ("1688256000", "seconds")])
+def test_a_zero_among_dates_in_a_stated_unit_is_no_time(text, unit):
+    assert read([text, "0"], unit) == ["2023-07-02 00:00:00", None]
+    assert None not in read(["7", "0"], "seconds")
