@@ -42,12 +42,13 @@ def match_ids(
     if id_matching == "loose":
         respell = _respeller(database, "user_id", target.rows, source.rows)
         return [_respelt(source, respell), _respelt(target, respell)]
-    users = _compare(database, "user_id", source.rows, target.rows)
+    users = _compare(database, "user_id", source.rows, target.rows, both_ways=True)
     if users.near:
         message = (
             f"The user '{users.example}' of {source.name} and '{users.respelt}' of {target.name} "
-            f"look like one user. The domains have {users.same:,} users in common, and would have "
-            f"{users.same + users.near:,} if padding, case and number type were ignored. {_CHOOSE}"
+            f"look like one user. The domains have {users.same:,} users in common, and "
+            f"{users.near:,} more ids would match if padding, case and number type were ignored. "
+            f"{_CHOOSE}"
         )
         if users.is_far_better:
             raise InputError(message)
@@ -60,7 +61,7 @@ def _match_items(
 ) -> RawDomain:
     if id_matching == "loose":
         raw = _respelt(raw, _respeller(database, "item_id", raw.rows, raw.items))
-    found = _compare(database, "item_id", raw.rows, raw.items)
+    found = _compare(database, "item_id", raw.rows, raw.items, both_ways=False)
     table = domain.describe("items")
     covers = f"{table} covers {found.same:,} of the {found.total:,} items of {raw.name}"
     if found.near and id_matching is None:
@@ -102,8 +103,15 @@ class _Comparison:
 
 
 def _compare(
-    database: DuckDBPyConnection, column: str, one: DuckDBPyRelation, other: DuckDBPyRelation
+    database: DuckDBPyConnection,
+    column: str,
+    one: DuckDBPyRelation,
+    other: DuckDBPyRelation,
+    *,
+    both_ways: bool,
 ) -> _Comparison:
+    """A side may spell one id in two ways, of which only one matches. With `both_ways`, a second
+    spelling on the `other` side counts too."""
     one.select(f"{column} AS id").distinct().create_view("one_side")
     other.select(f"{column} AS id").distinct().create_view("other_side")
     query = f"""
@@ -111,17 +119,22 @@ def _compare(
             SELECT one_side.id AS own, other_side.id AS other
             FROM one_side FULL JOIN other_side ON one_side.id = other_side.id
         ),
-        unmatched AS (
-            SELECT own, respelt FROM (SELECT own FROM ids WHERE other IS NULL) LEFT JOIN (
-                SELECT {_key("other")} AS key, min(other) AS respelt FROM ids WHERE own IS NULL
-                GROUP BY key
-            ) ON key = {_key("own")}
+        alike AS (
+            SELECT greatest(count(*) FILTER (other IS NULL), 1) AS near,
+                coalesce(min(own) FILTER (other IS NULL), min(own)) AS example,
+                coalesce(min(other) FILTER (own IS NULL), min(other)) AS respelt
+            FROM ids WHERE EXISTS (FROM ids WHERE other IS NULL OR (own IS NULL AND {both_ways}))
+            GROUP BY {_key("coalesce(own, other)")}
+            HAVING example != respelt AND (bool_or(other IS NULL) OR {both_ways})
         )
-        FROM (SELECT count(own), count(own) FILTER (own = other) FROM ids), (
-            SELECT count(DISTINCT respelt),
-                coalesce(min(own) FILTER (respelt IS NOT NULL), min(own)),
-                arg_min(respelt, own)
-            FROM unmatched
+        SELECT total, same, near, coalesce(example, unmatched), respelt FROM (
+            SELECT count(own) AS total, count(own) FILTER (own = other) AS same,
+                min(own) FILTER (other IS NULL) AS unmatched
+            FROM ids
+        ), (
+            SELECT coalesce(sum(near), 0) AS near, min(example) AS example,
+                arg_min(respelt, example) AS respelt
+            FROM alike
         )
     """
     return _Comparison(*first_row(database, query))

@@ -26,9 +26,27 @@ def test_users_spelt_two_ways_stop_until_the_setting_decides(tmp_path, respell):
     expected = contents(split(write_pair(tmp_path)))
     rows, items = generate_domain("books", 1)
     settings = write_pair(tmp_path, (rows.assign(user_id=respell(rows.user_id)), items))
-    with pytest.raises(InputError, match=r"of books and 'u000' of games look like one user.*60"):
+    with pytest.raises(InputError, match=r"of books and 'u000' of games look like one user"):
         split(settings)
     assert contents(split(settings, {"id_matching": "loose"})) == expected
+
+
+@pytest.mark.parametrize(
+    ("domain", "column", "message"),
+    [
+        ("books", "user_id", "'U000' of books and 'u000' of games.* 60 more ids"),
+        ("games", "user_id", "'u000' of books and 'U000' of games.* 60 more ids"),
+        ("games", "item_id", "covers 45 of the 90 items.*'g000' for 'G000'"),
+    ],
+)
+def test_a_log_that_changes_its_spelling_midway(tmp_path, domain, column, message):
+    rows, items = generate_domain(domain, 1)
+    later = rows.assign(**{column: rows[column].str.upper()})
+    settings = write_pair(tmp_path, **{domain: (pd.concat([rows, later]), items)})
+    with pytest.raises(InputError, match=message):
+        split(settings)
+    counts = split(settings, {"id_matching": "loose"})[1].record("split")["counts"]
+    assert (counts["users"], counts["items"]) == (60, 45)
 
 
 def test_exact_keeps_them_apart_and_a_rare_likeness_only_warns(tmp_path, caplog):
