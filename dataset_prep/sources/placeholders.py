@@ -8,8 +8,8 @@ _WORDS = (
     r"null|none|nil|nan|#?n/?a|<na>|\\n|undefined|unknown|missing|default|-+|\?+|\(?not.set\)?"
     r"|\(?(?:null|none|blank)\)?|guest|anon(?:ymous)?|walk.?in|cash"
 )
-# These are also the first or last of an ordinary series of ids.
-_NUMBERS = r"[0-]+|-1|9{4,}"
+# These are also the first or last of an ordinary series of ids, or a name that someone chose.
+_DOUBTFUL = r"[0-]+|-1|9{4,}|.*(?:guest|anon|unknown|walk.?in|no.?reply|no.?email|deleted).*"
 _FEWEST_EVENTS = 10
 _FEWEST_USERS = 10
 
@@ -24,14 +24,17 @@ def refuse_placeholders(user_ids: pd.Series, files: str, domain: str) -> None:
     """
     events = user_ids.value_counts()
     usual = events.median()
-    heavy = events[(events >= _FEWEST_EVENTS) & (events >= 5 * usual)]
+    heavy = events[(events >= _FEWEST_EVENTS) & (events >= 2 * usual)]
     if heavy.empty:
         return
-    names = heavy.index.to_series().str.lower()
-    is_word, is_number = (names.str.fullmatch(f"(?:{kind})") for kind in (_WORDS, _NUMBERS))
-    busiest_person = events.drop(heavy.index[is_word | is_number]).max()
-    is_giant = (heavy >= len(user_ids) / 5) & (heavy >= 20 * usual) & (len(events) >= _FEWEST_USERS)
-    suspects = heavy[is_word | (is_number & (heavy >= 2 * busiest_person)) | is_giant]
+    names, share = heavy.index.to_series().str.lower(), heavy / len(user_ids)
+    is_word, is_doubtful = (names.str.fullmatch(f"(?:{kind})") for kind in (_WORDS, _DOUBTFUL))
+    busiest_person = events.drop(heavy.index[is_word | is_doubtful]).max()
+    is_suspect = is_word | (is_doubtful & (heavy >= 2 * busiest_person))
+    if len(events) >= _FEWEST_USERS:
+        is_suspect |= (share >= 0.2) & (heavy >= 20 * usual)
+        is_suspect |= (share >= 0.05) & (heavy >= 10 * events.iloc[1])
+    suspects = heavy[is_suspect]
     if suspects.empty:
         return
     listed = ", ".join(f"'{name}'" for name in suspects.index)

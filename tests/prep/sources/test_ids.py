@@ -93,18 +93,22 @@ def with_user(tmp_path, name, events):
     return write_pair(tmp_path, games=(rows, items))
 
 
-@pytest.mark.parametrize(("name", "events"), [("NULL", 540), ("Guest", 50), ("0", 50), ("C1", 540)])
+@pytest.mark.parametrize(
+    ("name", "events"),
+    [("NULL", 540), ("Guest", 25), ("0", 50), ("guest@shop.example", 50), ("C1", 100)],
+)
 def test_a_placeholder_is_not_trained_on_as_one_person(tmp_path, name, events):
     settings = with_user(tmp_path, name, events)
     with pytest.raises(InputError, match=rf"{events} of all.*placeholder_users: \['{name}'\]"):
         split(settings)
     # YAML reads an unquoted NULL as None.
-    _, games = split(settings, {"target_domain.placeholder_users": [None, "guest", 0, "C1"]})
+    listed = [None, "guest", 0, "C1", "guest@shop.example"]
+    _, games = split(settings, {"target_domain.placeholder_users": listed})
     assert dropped(games) == {"placeholder users": events}
     assert name in users(split(settings, {"target_domain.placeholder_users": []})[1])
 
 
-@pytest.mark.parametrize(("name", "events"), [("NULL", 9), ("0", 20), ("keen", 100)])
+@pytest.mark.parametrize(("name", "events"), [("NULL", 9), ("0", 15), ("keen", 80)])
 def test_an_ordinary_share_is_a_person(tmp_path, name, events):
     assert name in users(split(with_user(tmp_path, name, events))[1])
 
