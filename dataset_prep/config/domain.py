@@ -1,6 +1,7 @@
 """Where one domain's data lies, and how it is spelled."""
 
 import re
+from datetime import date
 from os import PathLike
 from typing import Annotated, Any, Literal, Self
 
@@ -46,9 +47,17 @@ def _as_names(value: Any) -> Any:
 
 
 def _as_values(value: Any) -> Any:
-    """YAML turns an unquoted NULL into None."""
-    values = _as_names(value)
-    return ["null" if v is None else v for v in values] if isinstance(values, list) else values
+    """YAML turns an unquoted NULL, yes or NO into a constant, and a day into a date."""
+    values = [value] if isinstance(value, date) else _as_names(value)
+    if not isinstance(values, list):
+        return values
+    return [text for each in values for text in _as_written(each)]
+
+
+def _as_written(value: Any) -> list[Any]:
+    if isinstance(value, bool):
+        return ["true", "yes"] if value else ["false", "no"]
+    return ["null" if value is None else str(value) if isinstance(value, date) else value]
 
 
 def _as_conditions(value: Any) -> Any:

@@ -56,9 +56,11 @@ def passes(
 
 
 def _spellings(value: str) -> list[str]:
-    """pandas saves 7 as 7.0 once a value of its column is missing."""
-    whole = re.fullmatch(r"(-?\d+)(?:\.0)?", value)
-    return [whole[1], f"{whole[1]}.0"] if whole else [value.lower()]
+    """pandas saves 7 as 7.0 once a value of its column is missing, and a ledger as 7.00."""
+    whole = re.fullmatch(r"(-?\d+)(?:\.0{1,2})?", value)
+    if not whole:
+        return [value.lower()]
+    return [whole[1] + zeros for zeros in ("", ".0", ".00", ".0000", ",0", ",00")]
 
 
 def _moment(operand: str, condition: str, domain: DomainSettings) -> float:

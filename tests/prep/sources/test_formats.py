@@ -2,6 +2,7 @@
 
 import io
 import zipfile
+from datetime import date
 
 import pandas as pd
 import pyarrow as pa
@@ -233,3 +234,13 @@ def test_where(read, where, kept):
 def test_where_is_never_evaluated(read, where, message):
     with pytest.raises((InputError, ValueError), match=message):
         read(ORDERS, where=where)
+
+
+@pytest.mark.parametrize(
+    ("where", "kept"),
+    [("Price != 0", "b"), ({"Paid": True}, "a"), ({"timestamp": date(2020, 2, 1)}, "b")],
+)
+def test_where_takes_values_as_yaml_and_ledgers_write_them(read, where, kept):
+    rows = "user_id,item_id,timestamp,Price,Paid\n"
+    rows += "a,1,2020-01-01,0.00,TRUE\nb,1,2020-02-01,2.50,FALSE\n"
+    assert "".join(row[0] for row in read(rows, where=where).rows.fetchall()) == kept
