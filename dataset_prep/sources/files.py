@@ -23,7 +23,10 @@ from dataset_prep.sources.unpacking import check_rows, decode, format_suffix, un
 
 ATOMIC_SUFFIXES = (".inter", ".item")
 JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
-_COLUMNAR = {".parquet": "Parquet", ".pq": "Parquet", ".feather": "Feather", ".arrow": "Feather"}
+_COLUMNAR = {
+    **dict.fromkeys([".parquet", ".pq"], "Parquet"),
+    **dict.fromkeys([".feather", ".ftr", ".arrow", ".ipc"], "Feather"),
+}
 # These name their own columns.
 SELF_DESCRIBING = (*JSON_SUFFIXES, *_COLUMNAR)
 
@@ -103,18 +106,15 @@ def _parquet(database: duckdb.DuckDBPyConnection, path: Path, content: Path) -> 
 
 
 def _feather(database: duckdb.DuckDBPyConnection, path: Path, content: Path) -> Table:
-    with content.open("rb") as file:
-        schema = pa.ipc.open_file(file).schema
+    table = pyarrow.feather.read_table(content, memory_map=False)
+    check_rows(path, len(table))
+    relation = database.from_arrow(table.rename_columns([f"c{at}" for at in range(table.shape[1])]))
 
     def read(positions: Sequence[int]) -> pa.Table:
-        wanted = sorted(set(positions))
-        table = pyarrow.feather.read_table(content, columns=wanted, memory_map=False)
-        check_rows(path, len(table))
-        relation = database.from_arrow(table.rename_columns([f"c{at}" for at in wanted]))
-        chosen = (_as_text(f"c{at}", schema.types[at]) for at in positions)
+        chosen = (_as_text(f"c{at}", table.schema.types[at]) for at in positions)
         return relation.select(", ".join(chosen)).to_arrow_table()
 
-    return Table(schema.names, read)
+    return Table(table.column_names, read)
 
 
 def _as_text(column: str, kind: pa.DataType) -> str:

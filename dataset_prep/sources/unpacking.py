@@ -87,9 +87,10 @@ def decode(path: Path, copy: Path, layout: Layout) -> str | None:
                 raise
             _copy_text(path, copy, best.encoding)
             return best.encoding.replace("_", "-")
-    except UnicodeError:
+    except UnicodeError as error:
+        cause = "" if isinstance(error, UnicodeDecodeError) else f" ({error})"
         raise InputError(
-            f"{path} is not {layout.encoding or 'utf-8'} text. Save it as UTF-8"
+            f"{path} is not {layout.encoding or 'utf-8'} text{cause}. Save it as UTF-8"
             + layout.or_set("encoding (such as cp1252, utf-16-le, gbk or shift_jis)")
         ) from None
     return None

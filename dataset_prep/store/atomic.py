@@ -1,11 +1,12 @@
 """RecBole's atomic files, written so that its own loader cannot misread them."""
 
-import csv
 import re
 from pathlib import Path
 from urllib.parse import unquote
 
 import pandas as pd
+import pyarrow as pa
+import pyarrow.csv
 
 from dataset_prep.store.files import replacing
 
@@ -60,18 +61,19 @@ def write_atomic(path: Path, table: pd.DataFrame) -> None:
 
 def read_inter(path: Path) -> pd.DataFrame:
     """An `.inter` file of ours, with the original ids."""
-    rows = pd.read_csv(
-        path,
-        sep="\t",
-        quoting=csv.QUOTE_NONE,
-        keep_default_na=False,
-        float_precision="round_trip",
-        na_values=[""],
-        dtype={
-            f"{name}:{kind}": "string" if kind == "token" else float
-            for name, kind in FIELD_TYPES.items()
-        },
-    ).rename(columns=lambda header: header.partition(":")[0])
+    types = {
+        f"{name}:{kind}": pa.string() if kind == "token" else pa.float64()
+        for name, kind in FIELD_TYPES.items()
+    }
+    # Arrow reads a float back exactly, as pandas 2 does not by default.
+    with path.open("rb") as file:
+        table = pyarrow.csv.read_csv(
+            file,
+            parse_options=pyarrow.csv.ParseOptions(delimiter="\t", quote_char=False),
+            convert_options=pyarrow.csv.ConvertOptions(column_types=types, null_values=[""]),
+        )
+    rows = table.to_pandas(types_mapper={pa.string(): pd.StringDtype()}.get)
+    rows = rows.rename(columns=lambda header: header.partition(":")[0])
     for name in IDS:
         escaped = rows[name].str.contains("%", regex=False)
         rows[name] = rows[name].mask(escaped, rows[name][escaped].map(unquote))

@@ -244,3 +244,15 @@ def test_where_takes_values_as_yaml_and_ledgers_write_them(read, where, kept):
     rows = "user_id,item_id,timestamp,Price,Paid\n"
     rows += "a,1,2020-01-01,0.00,TRUE\nb,1,2020-02-01,2.50,FALSE\n"
     assert "".join(row[0] for row in read(rows, where=where).rows.fetchall()) == kept
+
+
+@pytest.mark.filterwarnings("ignore:.*Feather")
+@pytest.mark.parametrize("version", [1, 2])
+def test_both_versions_of_feather(read, tmp_path, version):
+    pd.read_csv(io.StringIO(LOG)).to_feather(tmp_path / "log.ftr", version=version)
+    assert read(None, interactions=tmp_path / "log.ftr").rows.fetchall() == EXPECTED
+
+
+def test_null_characters_are_named_as_the_fault(read):
+    with pytest.raises(InputError, match="null characters"):
+        read(LOG.replace("ann", "a\0nn"))
