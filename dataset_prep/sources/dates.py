@@ -26,7 +26,7 @@ _IDLE_WORD = re.compile(
 )
 _CLOCK = (
     r"^(?:(?P<before>.*?)(?:[\st,_日]|:))??(?P<hour>\d\d?)"
-    r"(?::(?P<minute>\d\d)(?::(?P<second>\d\d(?:[.,]\d+)?))?(?:\s?(?P<half>[ap])\.?m\b\.?)?"
+    r"(?::(?P<minute>\d\d?)(?::(?P<second>\d\d?(?:[.,]\d+)?))?(?:\s?(?P<half>[ap])\.?m\b\.?)?"
     r"|\s?(?P<bare_half>[ap])\.?m\b\.?)"
     r"(?:\s*(?:utc|gmt|z)?(?:\s?(?P<sign>[+-])(?P<zone_hours>\d\d?):?(?P<zone_minutes>\d\d)?)?)"
     r"(?P<after>[\s,].*)?$"
@@ -61,6 +61,7 @@ def as_written(texts: pd.Series, day_first: bool | None) -> tuple[pd.Series, pd.
     Returns:
         Seconds since 1970, or NaN, and which texts have none only for want of `day_first`.
     """
+    texts = texts.str.replace(r"^(\d{8})[ _](\d{4}|\d{6})$", r"\1T\2", regex=True)
     # Apart, since pandas 2 gives a time with no zone that of the one before it.
     is_iso = texts.str.match(r"(?:\d{4}-\d\d-\d\d|\d{8}T)", na=False).astype(bool)
     has_zone = texts.str.contains(r"[T ].*[Z+-]", na=False).astype(bool)

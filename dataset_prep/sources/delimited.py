@@ -133,7 +133,8 @@ class _Body:
 
     def _quotes_delimiter(self, line: str) -> bool:
         mark = re.escape(self.delimiter)
-        return '"' in line and bool(re.search(f'(^|{mark})"[^"]*{mark}[^"]*"({mark}|$)', line))
+        fields = re.findall(f'(?:^|{mark})"((?:[^"]|"")*)" *(?={mark}|$)', line)
+        return any(self.delimiter in field for field in fields)
 
     def first_open_quote(self) -> int | None:
         """The first line with a field that opens a quote and does not end by closing it."""

@@ -165,8 +165,11 @@ def test_an_item_date_that_would_fall_in_1970_is_refused(read):
         read(items="item_id,available_until\n1,230702\n")
 
 
-def test_a_quoted_tab_before_an_empty_cell_is_no_stray_quote(read):
-    assert titles(read(items='item_id\ttitle\tbrand\n1\t"a\tb"\t\n')) == ["a\tb"]
+@pytest.mark.parametrize("mark", ",\t")
+@pytest.mark.parametrize("field", ['"a,b"', '"a,b" ', '"Say ""hi"", ok"'])
+def test_a_quoted_delimiter_before_an_empty_cell_is_no_stray_quote(read, mark, field):
+    items = f"item_id,title,brand\n1,{field},\n".replace(",", mark)
+    assert titles(read(items=items)) == [field.strip()[1:-1].replace('""', '"').replace(",", mark)]
 
 
 STRAY = ['"Big box', "Cards", '"Go" set', 'Board 12"']
