@@ -1,4 +1,6 @@
-"""User ids that stand for many people, such as the NULL of guest checkouts."""
+"""Ids that stand for many people or items, such as the NULL of guest checkouts."""
+
+import re
 
 import pandas as pd
 
@@ -12,6 +14,7 @@ _WORDS = (
 _DOUBTFUL = r"[0-]+|-1|9{4,}|.*(?:guest|anon|unknown|walk.?in|no.?reply|no.?email|deleted).*"
 _FEWEST_EVENTS = 10
 _FEWEST_USERS = 10
+_COMMONEST_ITEMS = 1000
 
 
 def refuse_placeholders(user_ids: pd.Series, files: str, domain: str) -> None:
@@ -44,3 +47,20 @@ def refuse_placeholders(user_ids: pd.Series, files: str, domain: str) -> None:
         f"To leave it out, set placeholder_users: [{listed}] for the domain {domain}. If it is "
         "one person, set placeholder_users: []."
     )
+
+
+def placeholder_item_notices(item_ids: pd.Series, files: str, column: str) -> list[str]:
+    """Warn of an id such as NULL among the commonest items, since it would be recommended.
+
+    Args:
+        item_ids: One for each event.
+        files: Where they were read, for the message.
+        column: The files' name for them.
+    """
+    commonest = item_ids.value_counts().head(_COMMONEST_ITEMS)
+    return [
+        f"{files}: the item '{name}' has {count:,} events, and may be recommended. If it is a "
+        f"placeholder, set where: {{{column}: '!= {name}'}}."
+        for name, count in commonest.items()
+        if count >= _FEWEST_EVENTS and re.fullmatch(_WORDS, name.lower())
+    ]

@@ -16,7 +16,7 @@ from dataset_prep.errors import InputError, suggest
 from dataset_prep.sources import where
 from dataset_prep.sources.files import open_table
 from dataset_prep.sources.paths import INTERACTION_FILES, TABLE_FILES, files_of
-from dataset_prep.sources.placeholders import refuse_placeholders
+from dataset_prep.sources.placeholders import placeholder_item_notices, refuse_placeholders
 from dataset_prep.sources.raw import RawDomain
 from dataset_prep.sources.table import Layout, Table
 from dataset_prep.sources.times import read_item_dates, read_times
@@ -62,6 +62,9 @@ def read(database: DuckDBPyConnection, domain: DomainSettings, needs_times: bool
     rows = pd.concat(parts)
     if domain.placeholder_users is None:
         refuse_placeholders(rows.user_id, domain.describe("interactions"), domain.dataset)
+    reader.notices += placeholder_item_notices(
+        rows.item_id, domain.describe("interactions"), domain.columns.get("item_id", "item_id")
+    )
     raw = RawDomain.from_frames(database, domain.dataset, rows, items, dict(reader.dropped))
     return replace(raw, notices=tuple(reader.notices), numeric_time=reader.numeric_time)
 

@@ -113,6 +113,16 @@ def test_an_ordinary_share_is_a_person(tmp_path, name, events):
     assert name in users(split(with_user(tmp_path, name, events))[1])
 
 
+def test_a_placeholder_item_gets_a_warning_whose_cure_works(tmp_path, caplog):
+    rows, items = generate_domain("games", 2)
+    rows = pd.concat([rows, rows.head(20).assign(item_id="NULL")])
+    settings = write_pair(tmp_path, games=(rows, items))
+    assert "NULL" in read_items(split(settings)[1]).index
+    assert "where: {item_id: '!= NULL'}" in caplog.text
+    _, games = split(settings, {"target_domain.where": {"item_id": "!= NULL"}})
+    assert "NULL" not in read_items(games).index
+
+
 LISTS = {
     "plain.txt": b"007\n NA \r\n\n8",
     "quoted.csv": b'\xef\xbb\xbf"007"\nNA\n8\n',
