@@ -6,6 +6,7 @@ from urllib.parse import unquote
 
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 
 from dataset_prep.store.files import replacing
@@ -23,6 +24,7 @@ FIELD_TYPES = {
 IDS = ("user_id", "item_id")
 # RecBole's reader fails on a field of 131,072 characters.
 LONGEST_TEXT = 10_000
+_LINES_A_BLOCK = 2**16
 # RecBole turns each of these into its padding id: pandas' words for a missing value, and its own.
 _RESERVED = (
     r"#N/A|#N/A N/A|#NA|-?1\.#IND|-?1\.#QNAN|-?NaN|-?nan|<NA>|N/A|NA|NULL|None|n/a|null|\[PAD\]"
@@ -39,24 +41,28 @@ def escape_ids(ids: pd.Series) -> pd.Series:
 
 
 def write_atomic(path: Path, table: pd.DataFrame) -> None:
-    """Write the columns of `table` that RecBole has a type for."""
-    columns = {}
-    for name, kind in FIELD_TYPES.items():
-        if name not in table or (name not in IDS and table[name].isna().all()):
-            continue
-        values = table[name]
-        if name in IDS:
-            values = escape_ids(values)
-        elif name == "timestamp":
-            # One digit more than other numbers, for microseconds.
-            values = values.map("{:.16g}".format, na_action="ignore")
-        elif kind == "token":
-            values = values.str.replace(r"[\x00-\x1f]+", " ", regex=True).str[:LONGEST_TEXT]
-        columns[f"{name}:{kind}"] = values
-    with replacing(path) as partial:
-        pd.DataFrame(columns).to_csv(
-            partial, sep="\t", index=False, lineterminator="\n", float_format="%.15g"
-        )
+    """Write to `path` the columns of `table` that RecBole has a type for."""
+    fields = {
+        f"{name}:{kind}": _as_field(table[name], name)
+        for name, kind in FIELD_TYPES.items()
+        if name in table and (name in IDS or table[name].notna().any())
+    }
+    # pandas' writer takes several times as long, and Arrow's quotes every text or refuses a quote.
+    with replacing(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:
+        file.write("\t".join(fields) + "\n")
+        for batch in pa.table(fields).to_batches(_LINES_A_BLOCK):
+            lines = pc.binary_join_element_wise(*batch.columns, "\t", null_handling="replace")
+            file.write("\n".join([*lines.to_pylist(), ""]))
+
+
+def _as_field(values: pd.Series, name: str) -> pa.Array:
+    if name in IDS:
+        values = escape_ids(values)
+    elif FIELD_TYPES[name] == "token":
+        values = values.str.replace(r"[\x00-\x1f]+", " ", regex=True).str[:LONGEST_TEXT]
+        quoted = '"' + values.str.replace('"', '""') + '"'
+        values = values.mask(values.str.contains('"', na=False), quoted)
+    return pa.array(values).cast(pa.string())
 
 
 def read_inter(path: Path) -> pd.DataFrame:

@@ -3,10 +3,12 @@
 import sys
 from urllib.parse import unquote
 
+import pandas as pd
 import pytest
 from data_support import as_tables, dropped, parts, split
 from generated import generate_domain, write_pair
 
+from dataset_prep.store.atomic import read_inter, write_atomic
 from dataset_prep.store.prepared import read_interactions, read_items
 
 AWKWARD_IDS = ["NA", "null", "None", "nan", "[PAD]", "007", "7", '"q', "a\tb", "%4EA", "9" * 20]
@@ -116,3 +118,12 @@ def test_our_own_files_read_back_to_the_same_split(tmp_path):
     second = split(settings)
     assert read_interactions(second[1]).equals(read_interactions(first[1]))
     assert read_items(second[1]).equals(read_items(first[1]))
+
+
+@pytest.mark.parametrize("count", [0, 3])
+def test_numbers_come_back_exactly(tmp_path, count):
+    rows = pd.DataFrame({"user_id": ["a", "b", "c"], "item_id": "1"}, dtype="string").assign(
+        timestamp=[1688256000.1234567, 253_370_764_799, None], rating=[0.1 + 0.2, None, 5]
+    )[:count]
+    write_atomic(tmp_path / "a.inter", rows)
+    pd.testing.assert_frame_equal(read_inter(tmp_path / "a.inter"), rows, check_exact=True)
