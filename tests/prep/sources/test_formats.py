@@ -2,6 +2,7 @@
 
 import io
 import zipfile
+from datetime import date
 
 import pandas as pd
 import pyarrow as pa
@@ -139,10 +140,13 @@ def test_input_paths_lists_every_file_that_is_there(tmp_path, daily):
     (tmp_path / "meta_Toys.jsonl.gz").touch()
     settings = write_pair(tmp_path) | {"source_domain": {"amazon": "Toys"}, "raw_dir": tmp_path}
     settings["target_domain"]["interactions"] = [daily / "late", tmp_path / "gone.csv"]
+    (tmp_path / "prompt.txt").touch()
+    settings["persona"] = {"prompt": tmp_path / "prompt.txt"}
     assert input_paths(load_settings((), settings)) == [
         tmp_path / "meta_Toys.jsonl.gz",
         daily / "late" / "13.csv",
         tmp_path / "games.items.csv",
+        tmp_path / "prompt.txt",
     ]
 
 
@@ -161,8 +165,11 @@ def test_an_item_date_that_would_fall_in_1970_is_refused(read):
         read(items="item_id,available_until\n1,230702\n")
 
 
-def test_a_quoted_tab_before_an_empty_cell_is_no_stray_quote(read):
-    assert titles(read(items='item_id\ttitle\tbrand\n1\t"a\tb"\t\n')) == ["a\tb"]
+@pytest.mark.parametrize("mark", ",\t")
+@pytest.mark.parametrize("field", ['"a,b"', '"a,b" ', '"Say ""hi"", ok"'])
+def test_a_quoted_delimiter_before_an_empty_cell_is_no_stray_quote(read, mark, field):
+    items = f"item_id,title,brand\n1,{field},\n".replace(",", mark)
+    assert titles(read(items=items)) == [field.strip()[1:-1].replace('""', '"').replace(",", mark)]
 
 
 STRAY = ['"Big box', "Cards", '"Go" set', 'Board 12"']
@@ -230,3 +237,25 @@ def test_where(read, where, kept):
 def test_where_is_never_evaluated(read, where, message):
     with pytest.raises((InputError, ValueError), match=message):
         read(ORDERS, where=where)
+
+
+@pytest.mark.parametrize(
+    ("where", "kept"),
+    [("Price != 0", "b"), ({"Paid": True}, "a"), ({"timestamp": date(2020, 2, 1)}, "b")],
+)
+def test_where_takes_values_as_yaml_and_ledgers_write_them(read, where, kept):
+    rows = "user_id,item_id,timestamp,Price,Paid\n"
+    rows += "a,1,2020-01-01,0.00,TRUE\nb,1,2020-02-01,2.50,FALSE\n"
+    assert "".join(row[0] for row in read(rows, where=where).rows.fetchall()) == kept
+
+
+@pytest.mark.filterwarnings("ignore:.*Feather")
+@pytest.mark.parametrize("version", [1, 2])
+def test_both_versions_of_feather(read, tmp_path, version):
+    pd.read_csv(io.StringIO(LOG)).to_feather(tmp_path / "log.ftr", version=version)
+    assert read(None, interactions=tmp_path / "log.ftr").rows.fetchall() == EXPECTED
+
+
+def test_null_characters_are_named_as_the_fault(read):
+    with pytest.raises(InputError, match="null characters"):
+        read(LOG.replace("ann", "a\0nn"))

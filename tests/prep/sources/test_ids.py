@@ -26,16 +26,34 @@ def test_users_spelt_two_ways_stop_until_the_setting_decides(tmp_path, respell):
     expected = contents(split(write_pair(tmp_path)))
     rows, items = generate_domain("books", 1)
     settings = write_pair(tmp_path, (rows.assign(user_id=respell(rows.user_id)), items))
-    with pytest.raises(InputError, match=r"of books and 'u000' of games look like one user.*60"):
+    with pytest.raises(InputError, match=r"of books and 'u000' of games look like one user"):
         split(settings)
     assert contents(split(settings, {"id_matching": "loose"})) == expected
+
+
+@pytest.mark.parametrize(
+    ("domain", "column", "message"),
+    [
+        ("books", "user_id", "'U000' of books and 'u000' of games.* 60 more ids"),
+        ("games", "user_id", "'u000' of books and 'U000' of games.* 60 more ids"),
+        ("games", "item_id", "covers 45 of the 90 items.*'g000' for 'G000'"),
+    ],
+)
+def test_a_log_that_changes_its_spelling_midway(tmp_path, domain, column, message):
+    rows, items = generate_domain(domain, 1)
+    later = rows.assign(**{column: rows[column].str.upper()})
+    settings = write_pair(tmp_path, **{domain: (pd.concat([rows, later]), items)})
+    with pytest.raises(InputError, match=message):
+        split(settings)
+    counts = split(settings, {"id_matching": "loose"})[1].record("split")["counts"]
+    assert (counts["users"], counts["items"]) == (60, 45)
 
 
 def test_exact_keeps_them_apart_and_a_rare_likeness_only_warns(tmp_path, caplog):
     rows, items = generate_domain("books", 1)
     settings = write_pair(tmp_path, (rows.assign(user_id=RESPELT["some"](rows.user_id)), items))
     assert split(settings, {"id_matching": "exact"})[1].record("split")["counts"]["users"] == 50
-    assert not caplog.text
+    assert "WARNING" not in caplog.text
     settings = write_pair(tmp_path, (rows.replace("u007", "U007"), items))
     assert split(settings)[1].record("split")["counts"]["users"] == 59
     assert "'U007' of books and 'u007'" in caplog.text
@@ -75,20 +93,34 @@ def with_user(tmp_path, name, events):
     return write_pair(tmp_path, games=(rows, items))
 
 
-@pytest.mark.parametrize(("name", "events"), [("NULL", 540), ("Guest", 50), ("0", 50), ("C1", 540)])
+@pytest.mark.parametrize(
+    ("name", "events"),
+    [("NULL", 540), ("Guest", 25), ("0", 50), ("guest@shop.example", 50), ("C1", 100)],
+)
 def test_a_placeholder_is_not_trained_on_as_one_person(tmp_path, name, events):
     settings = with_user(tmp_path, name, events)
     with pytest.raises(InputError, match=rf"{events} of all.*placeholder_users: \['{name}'\]"):
         split(settings)
     # YAML reads an unquoted NULL as None.
-    _, games = split(settings, {"target_domain.placeholder_users": [None, "guest", 0, "C1"]})
+    listed = [None, "guest", 0, "C1", "guest@shop.example"]
+    _, games = split(settings, {"target_domain.placeholder_users": listed})
     assert dropped(games) == {"placeholder users": events}
     assert name in users(split(settings, {"target_domain.placeholder_users": []})[1])
 
 
-@pytest.mark.parametrize(("name", "events"), [("NULL", 9), ("0", 20), ("keen", 100)])
+@pytest.mark.parametrize(("name", "events"), [("NULL", 9), ("0", 15), ("keen", 80)])
 def test_an_ordinary_share_is_a_person(tmp_path, name, events):
     assert name in users(split(with_user(tmp_path, name, events))[1])
+
+
+def test_a_placeholder_item_gets_a_warning_whose_cure_works(tmp_path, caplog):
+    rows, items = generate_domain("games", 2)
+    rows = pd.concat([rows, rows.head(20).assign(item_id="NULL")])
+    settings = write_pair(tmp_path, games=(rows, items))
+    assert "NULL" in read_items(split(settings)[1]).index
+    assert "where: {item_id: '!= NULL'}" in caplog.text
+    _, games = split(settings, {"target_domain.where": {"item_id": "!= NULL"}})
+    assert "NULL" not in read_items(games).index
 
 
 LISTS = {
@@ -155,6 +187,13 @@ def test_what_is_no_id_is_refused(given):
         normalise_ids(given)
 
 
-def test_importing_the_module_loads_no_table_library():
-    check = "import sys, dataset_prep.sources.ids; print({'pandas', 'duckdb'} & set(sys.modules))"
+@pytest.mark.parametrize("module", ["sources.ids", "sources.inputs", "store.ownership"])
+def test_what_commands_import_as_they_start_loads_no_table_library(module):
+    loaded = "{'pandas', 'duckdb', 'pyarrow'} & set(sys.modules)"
+    check = f"import sys, dataset_prep.{module}; print({loaded})"
     assert subprocess.check_output([sys.executable, "-c", check], text=True).strip() == "set()"
+
+
+def test_ids_that_were_written_as_floats_with_an_exponent(tmp_path):
+    (tmp_path / "ids").write_text("1.2345678E7\n1e+05\n7.000000000000000000e+00\n12E7\n1e5\n")
+    assert read_id_list(tmp_path / "ids", "user_id") == ["12345678", "100000", "7", "12E7", "1e5"]

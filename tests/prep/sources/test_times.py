@@ -30,10 +30,15 @@ def read(texts, date_format=None):
     [
         "202307130100",
         "2023071301",
+        "2.023071301E9",
+        "2.023071301000000000e+11",
         "20230713010000.0",
         "20230713010000000",
         "20230713T010000Z",
         "20230713 01:00",
+        "20230713 0100",
+        "20230713_010000",
+        "13/7/2023 1:0:0",
         "Thu Jul 13 2023 10:00:00 GMT+0900",
         "Thu Jul 13 2023 10:00:00 GMT+0900 (Japan Standard Time)",
         "2023-07-13 10:00 UTC+9",
@@ -160,3 +165,9 @@ def test_a_domain_that_truly_ends_before_the_cutoff_is_not(tmp_path):
     rows, items = generate_domain("books", 1)
     books, _ = split(write_pair(tmp_path, (rows.assign(timestamp=rows.timestamp - 10**8), items)))
     assert books.record("split")["counts"]["train"] == len(rows)
+
+
+@pytest.mark.parametrize(("text", "unit"), [("45109", "excel"), ("1688256000", "seconds")])
+def test_a_zero_among_dates_in_a_stated_unit_is_no_time(text, unit):
+    assert read([text, "0"], unit) == ["2023-07-02 00:00:00", None]
+    assert None not in read(["7", "0"], "seconds")
