@@ -78,10 +78,14 @@ class HeldOutLoader(FullSortEvalDataLoader):
             left_out = (evaluation.seen[users][:, : len(candidates)].toarray() > 0) | ~candidates
             left_out[:, 0] = False
             rows, items = evaluation.ground_truth[block].nonzero()
-            # RecBole never lists the padding, so an unreachable item is a miss there too.
-            truth = (
-                torch.tensor(axis).long() for axis in (rows, items * (items < len(candidates)))
-            )
+            # RecBole has no column for an item past the dataset's. Each takes one that is never
+            # listed for its user, so that it is a miss and still counts in the ground truth.
+            for row in np.unique(rows[items >= len(candidates)]):
+                own = rows == row
+                unlisted = np.setdiff1d(np.append(0, np.flatnonzero(left_out[row])), items[own])
+                beyond = own & (items >= len(candidates))
+                items[beyond] = np.resize(unlisted, beyond.sum())
+            truth = (torch.tensor(axis).long() for axis in (rows, items))
             joint = Interaction({self.dataset.uid_field: self.dataset.places[users].cpu()})
             yield joint, torch.from_numpy(left_out).nonzero(as_tuple=True), *truth
 

@@ -10,14 +10,15 @@ import torch
 import yaml
 from generated import generate_domain
 from recbole.data.interaction import Interaction
-from recbole_multitap.own_models import OWN_MODELS
 
 import recbole_multitap
 from dataset_prep.store.atomic import write_atomic
 from recbole_multitap import InputError, load_run
 from recbole_multitap.host.compat import removed_names
-from recbole_multitap.host.finding import package_folder
-from recbole_multitap.host.models import snapshot
+from recbole_multitap.host.finding import CDR_MODELS, package_folder
+from recbole_multitap.host.state import snapshot
+from recbole_multitap.runs.settings import load_settings
+from tests.host.mixed import mixed_tables
 
 pytest.importorskip("recbole_cdr")
 
@@ -28,7 +29,8 @@ from recbole_cdr.quick_start import objective_function, run_recbole_cdr
 from recbole_cdr.trainer import CrossDomainTrainer
 from recbole_cdr.utils import get_model, get_trainer
 
-REGISTERED = [name for name, model in OWN_MODELS.items() if model.phases]
+from recbole_multitap.plugin.config import REGISTERED
+
 ORDINARY = """
 source_domain:
   dataset: books
@@ -89,33 +91,39 @@ def atomic(cache):
     return ["ordinary.yaml"]
 
 
+@pytest.fixture
+def mixed(pair_in, tmp_path):
+    return pair_in(tmp_path, **mixed_tables())
+
+
 def files_under(folder):
     return {path: path.is_file() and path.read_bytes() for path in Path(folder).rglob("*")}
 
 
 @pytest.mark.parametrize("model", REGISTERED)
-def test_the_entry_point_equals_our_command(quick, metrics_of, model):
-    Path("pair.yaml").write_text(yaml.safe_dump(quick))
+def test_the_entry_point_equals_our_command(mixed, metrics_of, model):
+    Path("pair.yaml").write_text(yaml.safe_dump(mixed))
     outcome = run_recbole_cdr(model=model, config_file_list=["pair.yaml"])
     ours = recbole_multitap.run(model, "pair.yaml", output_dir="ours").result
     assert outcome["test_result"] == ours["test"]
     assert outcome["best_valid_result"] == ours["valid"]
     assert outcome["best_valid_score"] == ours["valid"]["ndcg@20"]
-    assert metrics_of(load_run(quick["output_dir"]), quick).items() <= ours["test"].items()
+    assert metrics_of(load_run(mixed["output_dir"]), mixed).items() <= ours["test"].items()
     assert issubclass(get_model(model), CrossDomainRecommender)
     assert issubclass(get_trainer(None, model), CrossDomainTrainer)
 
 
 @pytest.mark.parametrize("name", REGISTERED)
-def test_the_same_weights_give_the_same_scores_and_recboles_loop_the_same_metrics(quick, name):
-    run = recbole_multitap.run(name, **quick)
-    config, model, (*_, test) = steps(name, **quick)
+def test_the_same_weights_give_the_same_scores_and_recboles_loop_the_same_metrics(mixed, name):
+    run = recbole_multitap.run(name, **mixed)
+    config, model, (*_, test) = steps(name, **mixed)
     assert get_trainer(None, name)(config, model).evaluate(test, model_file=run.path)
-    lists = run.recommend(k=45, exclude=[])
-    expected = torch.tensor(lists.pivot(index="user_id", columns="item_id", values="score").values)
-    users, items = torch.arange(1, 61), 1 + torch.arange(60) % 45
+    users, items = torch.arange(1, 73), 1 + torch.arange(72) % 47
+    ids = test.dataset.id2token("target_user_id", users.numpy())
+    scores = run.recommend(ids, k=47, exclude=[]).pivot(index="user_id", columns="item_id").score
+    expected = torch.tensor(scores.loc[ids].to_numpy())
     batch = Interaction({"target_user_id": users, "target_item_id": items})
-    torch.testing.assert_close(model.full_sort_predict(batch).view(60, -1)[:, 1:], expected)
+    torch.testing.assert_close(model.full_sort_predict(batch).view(72, -1)[:, 1:], expected)
     torch.testing.assert_close(model.predict(batch), expected[users - 1, items - 1])
     stock = CrossDomainTrainer(config, model).evaluate(test, load_best_model=False)
     assert stock == run.result["test"]
@@ -138,9 +146,9 @@ def test_the_stock_phase_loop_trains_the_source_and_then_only_the_target(quick):
 
 
 @pytest.mark.parametrize("name", REGISTERED)
-def test_after_the_stock_phase_loop_both_trainers_measure_the_target(quick, name):
+def test_after_the_stock_phase_loop_both_trainers_measure_the_target(mixed, name):
     config, model, (train, valid, test) = steps(
-        name, **quick, train_epochs=["SOURCE:1", "TARGET:1"]
+        name, **mixed, train_epochs=["SOURCE:1", "TARGET:1"]
     )
     trainer = CrossDomainTrainer(config, model)
     trainer.fit(train, valid, saved=False)
@@ -170,7 +178,8 @@ def test_an_ordinary_config_runs_and_its_files_are_only_read(atomic, caplog):
     assert list(outcome["test_result"]) == ["recall@10", "mrr@10"]
     assert files_under("dataset") == before
     # RecBole-CDR's defaults would drop every rating below 3, and then items with under 5 rows.
-    assert run.result["counts"] == {"users": 60, "items": 45, "train": 420, "valid": 60, "test": 60}
+    counts = {"users": 60, "items": 45, "train": 420, "valid": 60, "test": 60, "unreachable": 0}
+    assert run.result["counts"] == counts
     assert run.recommend(k=1).title.str.contains("volume").all()
     (notice,) = (line for line in caplog.messages if "no effect" in line)
     assert "load_col, user_inter_num_interval." in notice
@@ -227,16 +236,16 @@ def test_the_split_is_translated(atomic, given, split):
 def test_sampling_and_phases_are_translated_and_the_command_line_is_not_read(atomic, monkeypatch):
     monkeypatch.setattr(sys, "argv", ["script.py", "--model=MultiTAP", "--seed=1+1"])
     config = recbole_cdr.config.CDRConfig("MultiTAP", atomic, {"seed": 5})
-    assert config.settings.train_neg_sample_args.sample_num == 2
+    assert config.settings.options["train_neg_sample_args"]["sample_num"] == 2
     assert (config["train_modes"], config["epoch_num"]) == (["SOURCE", "TARGET"], [2, 2])
     assert config["seed"] == 5
-    assert config.ignored[-1] == "--seed on the command line"
+    assert config.unread[-1] == "--seed on the command line"
 
 
 def test_a_preset_is_found_by_name():
     config = recbole_cdr.config.CDRConfig("MultiTAP", ["demo"], {"state": "ERROR"})
-    assert (config["dataset"], config["state"], config.ignored) == ("thrills-stories", "ERROR", [])
-    assert config.settings == recbole_multitap.config.load_settings("demo")
+    assert (config["dataset"], config["state"], config.unread) == ("thrills-stories", "ERROR", [])
+    assert config.settings == load_settings("demo", {"model": "MultiTAP"})
 
 
 @pytest.mark.parametrize(
@@ -273,7 +282,7 @@ def test_what_training_would_not_see_is_refused(quick):
 @pytest.mark.skipif(
     not (package_folder() / "model/cross_domain_recommender").is_dir(), reason="needs a checkout"
 )
-@pytest.mark.parametrize("model", ["BiTGCF", "DCDCSR", "EMCDR"])
-def test_recbole_cdrs_own_models_run_from_its_entry_point_too(quick, model):
-    outcome = run_recbole_cdr(model, config_dict=quick)
-    assert outcome["test_result"] == load_run(quick["output_dir"]).result["test"]
+@pytest.mark.parametrize("model", CDR_MODELS)
+def test_recbole_cdrs_own_models_run_from_its_entry_point_too(mixed, model):
+    outcome = run_recbole_cdr(model, config_dict=mixed)
+    assert outcome["test_result"] == load_run(mixed["output_dir"]).result["test"]

@@ -10,7 +10,7 @@ from click.testing import CliRunner
 
 import recbole_multitap
 from recbole_multitap.cli import main
-from recbole_multitap.evaluation import Evaluation
+from recbole_multitap.evaluation.full_ranking import Evaluation
 from recbole_multitap.runs.settings import load_settings
 from recbole_multitap.studies import tuning
 from recbole_multitap.studies.spaces import Space

@@ -3,10 +3,12 @@
 from functools import partial
 from typing import Any, Self
 
+import numpy as np
 import torch
 
 from dataset_prep.errors import InputError
 from recbole_multitap.data.dataset import Dataset
+from recbole_multitap.data.query import Query
 from recbole_multitap.evaluation.ranking import Scorer
 from recbole_multitap.host.cdr.dataset import JointDataset, contract_values
 from recbole_multitap.host.cdr.hosted import host
@@ -88,6 +90,14 @@ class CrossDomainAdapter(Adapter):
     def scorer(self) -> Scorer:
         begin_scoring(self.module)
         return partial(score_all_items, self.module)
+
+    def covers(self, query: Query) -> np.ndarray:
+        # CMF has one vector a user for both domains. The others map only overlapping users, and
+        # would score a source-only user by weights that the target never trained.
+        if self.definition.base == "CMF":
+            in_source = self.data.source.active[self.data.numbers(query.user_ids)]
+            return super().covers(query) | in_source
+        return super().covers(query)
 
     def _before_weights(self) -> None:
         # Some models count their phases.

@@ -7,17 +7,18 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from generated import generate_domain
+from generated import CUTOFF_SECONDS, generate_domain
 
 import recbole_multitap
 from recbole_multitap import InputError, load_run
-from recbole_multitap.evaluation import Evaluation
-from recbole_multitap.host.cdr import finding
-from recbole_multitap.host.models import _predict_every_pair, scorer_of, snapshot
-from recbole_multitap.models.recbole.adapter import find_recipe
+from recbole_multitap.evaluation.full_ranking import Evaluation
+from recbole_multitap.host import finding
+from recbole_multitap.host.state import snapshot
+from recbole_multitap.models.registry import create_model
 from recbole_multitap.runs.experiment import prepare_split
 from recbole_multitap.runs.settings import load_settings
 from recbole_multitap.training.trainer import Trainer
+from tests.host.mixed import mixed_tables
 
 pytest.importorskip("recbole_cdr")
 
@@ -35,7 +36,12 @@ needs_checkout = pytest.mark.skipif(
 
 def built(values, model="cdr_models.Joint", **changes):
     settings = load_settings((), values | {"model": model} | changes)
-    return find_recipe(settings.model).build(prepare_split(settings), settings, CPU), settings
+    return create_model(settings).build(prepare_split(settings).dataset, CPU)
+
+
+@pytest.fixture
+def mixed(pair_in, tmp_path):
+    return pair_in(tmp_path, **mixed_tables())
 
 
 def pairs(users, items):
@@ -52,10 +58,38 @@ def pairs(users, items):
         *(pytest.param(model, [], marks=needs_checkout) for model in finding.CDR_MODELS),
     ],
 )
-def test_a_reopened_run_gives_the_lists_that_were_measured(quick, metrics_of, model, phases):
-    run = recbole_multitap.run(model, **quick, train_epochs=phases)
-    assert metrics_of(run, quick).items() <= run.result["test"].items()
-    assert run.result["counts"]["test"] == 120
+def test_a_reopened_run_gives_the_lists_that_were_measured(mixed, metrics_of, model, phases):
+    run = recbole_multitap.run(model, **mixed, train_epochs=phases)
+    assert metrics_of(run, mixed).items() <= run.result["test"].items()
+    assert (run.result["counts"]["test"], run.result["counts"]["unreachable"]) == (120, 18)
+    fallbacks = {name: found["fallback"] for name, found in run.result["segments"].items()}
+    assert fallbacks == {"target_only": 0, "source_only": 0 if model == "CMF" else 8}
+    listed = run.recommend(["u001", "t061", "s073"], k=60, exclude="none")
+    assert set(listed.item_id) == {f"g{item:03}" for item in range(47)}
+
+
+def test_non_overlapping_users_stand_in_the_ranges_that_the_models_expect(mixed):
+    model = built(mixed)
+    inner, dataset = model.module.inner, model.dataset
+    assert (inner.overlapped_num_users, inner.total_num_users) == (61, 81)
+    assert (inner.target_num_users, inner.source_num_users) == (73, 69)
+    for role, own, kinds in (
+        ("target", range(61, 73), "u" * 60 + "t" * 12),
+        ("source", range(73, 81), "u" * 60 + "s" * 8),
+    ):
+        half, users = dataset.half(role.upper()), np.unique(dataset.inter_matrix(domain=role).row)
+        assert users.tolist() == [*range(1, 61), *own]
+        assert "".join(token[0] for token in half.id2token(half.uid_field, users)) == kinds
+        batches = PhaseBatches(dataset, model.config).epoch("BOTH", np.random.default_rng(0), CPU)
+        assert set(next(batches)[half.uid_field].tolist()) == set(users)
+
+
+def test_a_user_is_scored_by_their_own_vector(mixed):
+    model = built(mixed, "cdr_models.Cached")
+    half, inner = model.dataset.target_domain_dataset, model.module.inner
+    ids = ["t061", "u001"]
+    expected = inner.users.weight[half.token2id(half.uid_field, ids)] @ inner.items.weight[:48].T
+    torch.testing.assert_close(model.scorer()(torch.tensor(model.data.numbers(ids))), expected)
 
 
 def test_a_model_learns_the_users_tastes(quick):
@@ -67,13 +101,12 @@ def test_a_model_learns_the_users_tastes(quick):
     assert learnt > 1.3 * chance
 
 
-def test_the_graphs_hold_training_rows_and_no_others(quick):
-    dataset = built(quick, train_epochs=ALL_PHASES)[0].dataset
-    for role in ("source", "target"):
-        half = dataset.half(role.upper())
-        rows = half.domain.shared_rows("train")
-        expected = pairs(rows.user, rows.item + half.offset)
-        assert half.domain.counts["valid"]
+def test_the_graphs_hold_training_interactions_and_no_others(mixed):
+    dataset = built(mixed, train_epochs=ALL_PHASES).dataset
+    for role, (rows, _) in zip(("source", "target"), mixed_tables().values(), strict=True):
+        half, early = dataset.half(role.upper()), rows[rows.timestamp < CUTOFF_SECONDS]
+        users = half.token2id(half.uid_field, early.user_id.tolist())
+        expected = pairs(users, half.token2id(half.iid_field, early.item_id.tolist()))
         assert pairs(*dataset.inter_matrix(domain=role).nonzero()) == expected
         history, _, _ = dataset.history_item_matrix(domain=role)
         assert pairs(history.nonzero()[:, 0], history[history > 0]) == expected
@@ -83,7 +116,7 @@ def test_equal_item_ids_stay_apart_and_numbers_lead_back_to_ids(pair_in, tmp_pat
     books = generate_domain("books", 1)
     for table in books:
         table["item_id"] = table.item_id.str.replace("b", "g")
-    dataset = built(pair_in(tmp_path, books=books))[0].dataset
+    dataset = built(pair_in(tmp_path, books=books)).dataset
     source, target = dataset.source_domain_dataset, dataset.target_domain_dataset
     assert (dataset.num_overlap_item, dataset.num_total_item, source.item_num) == (1, 91, 46)
     assert source.token2id(source.iid_field, "g007") != target.token2id(target.iid_field, "g007")
@@ -96,8 +129,10 @@ def test_equal_item_ids_stay_apart_and_numbers_lead_back_to_ids(pair_in, tmp_pat
 
 
 def test_source_negatives_cover_the_source_and_nothing_else(quick):
-    model, settings = built(quick, "cdr_models.Staged", train_neg_sample_args={"sample_num": 20})
-    (batch,) = PhaseBatches(model.dataset, settings).epoch("SOURCE", np.random.default_rng(0), CPU)
+    model = built(quick, "cdr_models.Staged", train_neg_sample_args={"sample_num": 20})
+    (batch,) = PhaseBatches(model.dataset, model.config).epoch(
+        "SOURCE", np.random.default_rng(0), CPU
+    )
     negatives = batch["neg_source_item_id"]
     assert set(negatives.tolist()) == set(range(46, 91))
     users = batch["source_user_id"]
@@ -106,9 +141,9 @@ def test_source_negatives_cover_the_source_and_nothing_else(quick):
 
 def test_both_passes_over_the_target_once_and_repeats_a_shorter_source(pair_in, tmp_path):
     values = pair_in(tmp_path, books=generate_domain("books", 1, early=2))
-    model, settings = built(values, train_batch_size=50)
+    model = built(values, train_batch_size=50)
     batches = list(
-        PhaseBatches(model.dataset, settings).epoch("BOTH", np.random.default_rng(0), CPU)
+        PhaseBatches(model.dataset, model.config).epoch("BOTH", np.random.default_rng(0), CPU)
     )
     assert sum(batch["target_label"].sum() for batch in batches) == 360
     assert sum(batch["source_label"].sum() for batch in batches) == 120 + 120 + 100
@@ -116,8 +151,9 @@ def test_both_passes_over_the_target_once_and_repeats_a_shorter_source(pair_in, 
 
 def trained(quick, tmp_path, model, **changes):
     settings = load_settings((), quick | {"model": model, "learning_rate": 0.5} | changes)
-    trainer, pair = Trainer(CPU, tmp_path, tmp_path), prepare_split(settings)
-    return find_recipe(model).train(pair, settings, trainer), trainer.outcomes, pair, settings
+    split = prepare_split(settings)
+    trainer = Trainer(split, settings, CPU, tmp_path, tmp_path)
+    return create_model(settings).fit(split.dataset, trainer), trainer.outcomes, split, settings
 
 
 def test_target_starts_from_the_best_source_epoch_and_is_the_phase_tested(quick, tmp_path):
@@ -127,16 +163,16 @@ def test_target_starts_from_the_best_source_epoch_and_is_the_phase_tested(quick,
     assert best < outcomes["source"].epoch
     phases[0] = f"SOURCE:{best}"
     stopped = trained(quick, tmp_path, "cdr_models.Staged", train_epochs=phases)[0]
-    assert torch.equal(model.inner.anchor, stopped.inner.anchor)
-    assert model.inner.phase == "TARGET"
+    assert torch.equal(model.module.inner.anchor, stopped.module.inner.anchor)
+    assert model.module.inner.phase == "TARGET"
 
 
 def test_scores_cached_in_the_last_epoch_do_not_stand_for_the_best(quick, tmp_path):
-    model, outcomes, pair, settings = trained(quick, tmp_path, "cdr_models.Cached", epochs=30)
+    model, outcomes, split, settings = trained(quick, tmp_path, "cdr_models.Cached", epochs=30)
     assert outcomes["both"].best_epoch < outcomes["both"].epoch
-    score = Evaluation(pair.target, "valid", settings).criterion(scorer_of(model))
+    score = Evaluation.for_choosing(split, "games", settings).criterion(model.scorer())
     assert score == outcomes["both"].best_score
-    assert not [name for name in snapshot(model) if "scores" in name]
+    assert not [name for name in snapshot(model.module) if "scores" in name]
 
 
 def test_a_stopped_run_resumes_to_the_same_weights(quick, tmp_path, monkeypatch):
@@ -166,7 +202,7 @@ def test_a_refit_repeats_each_phase_on_all_rows(quick):
 
 
 def test_a_class_takes_the_keys_that_it_reads_even_if_they_start_with_source(quick):
-    assert built(quick, source_share="0.25")[0].inner.source_share == 0.25
+    assert built(quick, source_share="0.25").module.inner.source_share == 0.25
     with pytest.raises(InputError, match="Did you mean 'source_share'"):
         built(quick, source_shar="0.25")
 
@@ -175,10 +211,14 @@ def test_a_class_takes_the_keys_that_it_reads_even_if_they_start_with_source(qui
     ("model", "changes", "message"),
     [
         ("no_such_module.Model", {}, "no_such_module cannot be imported"),
-        ("os.getcwd", {}, "no subclass of CrossDomainRecommender"),
+        ("os.getcwd", {}, "no subclass of GeneralRecommender or CrossDomainRecommender"),
         ("cdr_models.TooWide", {}, "gave 91 scores a user, not 46"),
         ("cdr_models.Staged", {"train_epochs": ["SOURCE:1"]}, "tested in its last phase"),
-        ("MultiTAP", {"train_epochs": ["BOTH:1"]}, "trains in SOURCE and then in TARGET"),
+        (
+            "MultiTAP",
+            {"train_epochs": ["TARGET:1", "SOURCE:1"]},
+            "trains in SOURCE and then in TARGET",
+        ),
         pytest.param("CMF", {"train_epochs": ["TARGET:1"]}, "BOTH:50", marks=needs_checkout),
         pytest.param("DTCDR", {"base_model": "DMF"}, "NeuMF", marks=needs_checkout),
     ],
@@ -224,15 +264,16 @@ def test_without_the_checkout_a_model_says_where_it_is(quick, tmp_path, monkeypa
     monkeypatch.setattr(finding, "package_folder", lambda: tmp_path)
     with pytest.raises(InputError, match=r"CoNet is only in .*RUCAIBox/RecBole-CDR.*PYTHONPATH"):
         load_settings((), quick | {"model": "conet"})
-    assert load_settings((), quick | {"models": {"CoNet": {"epochs": 1}}}).model == "MultiTAP"
+    assert load_settings((), quick | {"models": {"CoNet": {"epochs": 1}}}).model == "MultiTAPPlus"
 
 
 def test_without_recbole_cdr_the_rest_works(quick):
     script = f"""
 import sys
 sys.modules["recbole_cdr"] = None
+sys.path.append("tests/support")
 import recbole_multitap as package
-for call in (package.register, lambda: package.run("my.Model"), lambda: package.run("CMF")):
+for call in (package.register, lambda: package.run("cdr_models.Joint"), lambda: package.run("CMF")):
     try:
         call()
     except package.InputError as error:
@@ -250,14 +291,15 @@ print(package.run("Pop", **{quick!r}).result["model"])
 
 @needs_checkout
 def test_natr_scores_an_item_at_a_time_as_it_does_pair_by_pair(quick):
-    model, users = built(quick, "NATR")[0], torch.arange(1, 9)
-    expected = _predict_every_pair(model.eval(), users).view(8, -1)
-    torch.testing.assert_close(scorer_of(model)(users), expected)
+    model, users = built(quick, "NATR"), torch.arange(1, 9)
+    every = torch.cartesian_prod(users, torch.arange(46))
+    expected = model.module.eval().predict({"user_id": every[:, 0], "item_id": every[:, 1]})
+    torch.testing.assert_close(model.scorer()(users), expected.view(8, -1))
 
 
 @needs_checkout
 def test_embedding_size_sets_widths_by_other_names(quick):
-    model = built(quick, "EMCDR", embedding_size=12)[0].inner
+    model = built(quick, "EMCDR", embedding_size=12).module.inner
     assert (model.source_latent_dim, model.target_latent_dim) == (12, 12)
-    model = built(quick, "CLFM", source_item_embedding_size="24")[0].inner
+    model = built(quick, "CLFM", source_item_embedding_size="24").module.inner
     assert (model.source_item_embedding_size, model.share_embedding_size) == (24, 8)
