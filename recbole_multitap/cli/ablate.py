@@ -35,7 +35,9 @@ def ablate(
             )
     entries, rows = plan_ablations(names, seeds, config_files, overrides)
     settings = entries[0].runs[0]
-    folder = study_folder(settings, config_files, "ablate", "ablation", "ablation.csv")
+    figures = (f"{name}.{kind}" for name in (*names, "stages") for kind in ("png", "pdf"))
+    files = ("ablation.csv", "stages.csv", *figures)
+    folder = study_folder(settings, config_files, "ablate", "ablation", *files)
 
     from recbole_multitap.studies.ablation_report import ablation_report
     from recbole_multitap.studies.comparison import compare

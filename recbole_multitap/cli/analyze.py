@@ -28,7 +28,8 @@ def analyze(
 ) -> None:
     """Show whether users keep their levels from one category to another. Nothing is trained."""
     settings = load_settings(config_files, overrides, default_model="MultiTAP")
-    folder = study_folder(settings, config_files, "analyze", "heterogeneity")
+    files = ("preservation.csv", "shifts.csv")
+    folder = study_folder(settings, config_files, "analyze", "heterogeneity", *files)
 
     from recbole_multitap.studies import analysis
 

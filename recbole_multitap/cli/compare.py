@@ -42,7 +42,8 @@ def compare(
         raise click.UsageError("Name a model in --models.")
     entries = plan_entries(names, seeds, config_files, overrides, source_check)
     settings = entries[0].runs[0]
-    folder = study_folder(settings, config_files, "compare", "comparison", "comparison.csv")
+    files = ("comparison.csv", "comparison.png", "comparison.pdf")
+    folder = study_folder(settings, config_files, "compare", "comparison", *files)
 
     from recbole_multitap.studies import comparison
     from recbole_multitap.studies.comparison_report import comparison_report

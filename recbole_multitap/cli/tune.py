@@ -48,7 +48,9 @@ def tune(
     """
     searched = Space(config_files, overrides, read_yaml_option(space, "--space") if space else None)
     study = f"tune-{searched.base.model}"
-    folder = study_folder(searched.base, config_files, study, "tuning", "best.yaml", "trials.csv")
+    figures = (f"{name}.{kind}" for name in ("history", "settings") for kind in ("png", "pdf"))
+    files = ("best.yaml", "trials.csv", *figures)
+    folder = study_folder(searched.base, config_files, study, "tuning", *files)
 
     from dataset_prep.llm.budget import spending
     from recbole_multitap.runs.pipeline import execute

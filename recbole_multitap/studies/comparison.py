@@ -2,9 +2,10 @@
 
 import json
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -170,15 +171,21 @@ def _measure(
         figures |= by_user(OVERLAPPING, items).mean().add_prefix(prefix).to_dict()
     listed = np.setdiff1d(tested[OVERLAPPING], [0])
     figures |= {"coverage": len(listed) / split.dataset.candidates.sum()}
-    figures |= {
-        "valid": record["valid_score"],
-        "fallback": result["fallback"] / result["test_users"],
-    }
+    figures |= {"valid": record["valid_score"], **_shares(result)}
     for name, found in result["segments"].items():
         if name in tests:
-            figures |= by_user(name).mean().add_prefix(f"{name}_").to_dict()
-            figures[f"{name}_fallback"] = found["fallback"] / found["test_users"]
+            own = by_user(name).mean().to_dict() | _shares(found)
+            figures |= {f"{name}_{column}": value for column, value in own.items()}
     return figures, by_user(OVERLAPPING), record["stage_seconds"]
+
+
+def _shares(segment: Mapping[str, Any]) -> dict[str, float]:
+    """Of the test users and test interactions of a `segment` of result.json."""
+    counts = segment["counts"]
+    return {
+        "fallback": segment["fallback"] / segment["test_users"],
+        "unreachable": counts["unreachable"] / counts["test"],
+    }
 
 
 def _verdict(row: pd.Series, control: pd.Series, k: int) -> str:

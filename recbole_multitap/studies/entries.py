@@ -8,8 +8,9 @@ from typing import Any
 from dataset_prep.errors import InputError
 from recbole_multitap.config.files import ConfigFiles, merge, parse_arguments
 from recbole_multitap.config.settings import Settings
-from recbole_multitap.models.registry import model_config, resolve_model
-from recbole_multitap.runs.settings import load_settings
+from recbole_multitap.host.finding import trust
+from recbole_multitap.models.registry import config_class, model_config, resolve_model
+from recbole_multitap.runs.settings import load_settings, report_unread
 
 
 @dataclass(frozen=True)
@@ -43,16 +44,20 @@ def plan_entries(
         names: Each is `MODEL` or `MODEL/key=value/...`.
         seeds: Runs a model.
         config_files: For all models.
-        overrides: The same.
+        overrides: The same. One that is some model's own has no effect on the others.
         source_check: Whether to add each model without its source.
     """
-    entries, controls = {}, {}
-    for name in names:
-        typed, *parts = re.split(r"/(?=[\w.]+=)", name)
+    rows = [re.split(r"/(?=[\w.]+=)", name) for name in names]
+    reads = {model: _own_keys(model) for model in (resolve_model(row[0]) for row in rows)}
+    overrides, entries, controls = merge({}, overrides), {}, {}
+    for typed, *parts in rows:
         model = resolve_model(typed)
+        foreign = set().union(*reads.values()) - reads[model]
         changes = merge({}, parse_arguments([f"--{part}" for part in parts]))
-        own = merge(overrides, changes | {"model": model})
+        kept = {key: value for key, value in overrides.items() if key not in foreign}
+        own = merge(kept, changes | {"model": model})
         settings = load_settings(config_files, own, required=changes)
+        report_unread(model, sorted(overrides.keys() & foreign))
         label = "/".join([model, *parts])
         entries[label] = plan_entry(label, seeds, settings)
         if source_check and not parts and (cut_off := model_config(settings).without_source()):
@@ -61,3 +66,8 @@ def plan_entries(
             controls[control] = plan_entry(control, seeds, settings)
             entries[label] = replace(entries[label], control=control)
     return [*entries.values(), *controls.values()]
+
+
+def _own_keys(model: str) -> set[str]:
+    trust(model)
+    return set(config_class(model).model_fields)

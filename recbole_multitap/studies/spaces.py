@@ -10,7 +10,7 @@ from dataset_prep.config.section import Section
 from dataset_prep.errors import InputError
 from recbole_multitap.config.files import ConfigFiles, merge, read_files
 from recbole_multitap.config.settings import Settings, TrainingSettings
-from recbole_multitap.models.registry import model_config
+from recbole_multitap.models.registry import config_class, model_config
 from recbole_multitap.runs.settings import check, gather, load_settings, model_block, require_read
 from recbole_multitap.studies.entries import plan_entry
 
@@ -81,12 +81,12 @@ class Space:
 
     def preset(self, changes: Mapping[str, Any]) -> dict[str, Any]:
         """An overlay with `changes`, the command line's settings and the model's earlier block."""
-        own = (self.base.training.keys() | type(model_config(self.base)).model_fields.keys()) - {
-            "model"
-        }
+        model = self.base.model
+        own = {*self.base.training, *config_class(model).model_fields} - {"model"}
         typed = {key: value for key, value in merge({}, self._overrides).items() if key in own}
         block = merge(merge(self._earlier, typed), changes)
-        return {"model": self.base.model, "models": {self.base.model: block}}
+        # A user's class goes as module:Class, since a dot in a key reaches into a block.
+        return {"model": model, "models": {":".join(model.rsplit(".", 1)): block}}
 
     def _checked(self, key: str, values: Any) -> Range | list[Any]:
         block = key.partition(".")[0]

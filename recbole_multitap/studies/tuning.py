@@ -36,6 +36,7 @@ FORMAT_VERSION = 1
 SILENCE = 60
 _RANDOM_TRIALS = 5
 _RETRIES = 3
+_DATABASE = "study.sqlite"
 # Validation scores stay near chance for the first epochs.
 _EPOCHS_BEFORE_PRUNING = 8
 _COUNTED = (TrialState.COMPLETE, TrialState.PRUNED, TrialState.RUNNING)
@@ -47,6 +48,8 @@ class Search:
     def __init__(self, space: Space, folder: Path, storage: str | None) -> None:
         self._space = space
         settings = space.base
+        if not storage:
+            _require_study(folder / _DATABASE)
         self._device, self._split = choose_device(settings), prepare_split(settings).without_test()
         self._deadline = math.inf
         data = self._split.key, _levels(self._split.dataset)
@@ -157,11 +160,9 @@ def _levels(data: Dataset) -> list[Any]:
 
 
 def _open_storage(url: str | None, folder: Path) -> RDBStorage:
-    own = URL.create("sqlite", database=str(folder / "study.sqlite")).render_as_string()
-    connect = partial(RDBStorage, url or own, heartbeat_interval=SILENCE // 6, grace_period=SILENCE)
+    url = url or _sqlite_url(folder / _DATABASE)
+    connect = partial(RDBStorage, url, heartbeat_interval=SILENCE // 6, grace_period=SILENCE)
     try:
-        if not url:
-            _require_study(own, folder / "study.sqlite")
         # Workers that start together race to make the tables, and the losers find them made.
         for _ in range(_RETRIES):
             with suppress(SQLAlchemyError, AssertionError):
@@ -177,13 +178,19 @@ def _open_storage(url: str | None, folder: Path) -> RDBStorage:
         ) from None
 
 
-def _require_study(url: str, path: Path) -> None:
+def _sqlite_url(path: Path) -> str:
+    return URL.create("sqlite", database=str(path)).render_as_string()
+
+
+def _require_study(path: Path) -> None:
     """Optuna would add its tables to any database of that name."""
 
     def holds_studies(_: Path) -> bool:
         with suppress(DatabaseError):
-            tables = inspect(create_engine(url, poolclass=NullPool)).get_table_names()
-            return not tables or "studies" in tables
+            database = inspect(create_engine(_sqlite_url(path), poolclass=NullPool))
+            tables = database.get_table_names()
+            columns = database.get_columns("studies") if "studies" in tables else []
+            return not tables or [found["name"] for found in columns] == ["study_id", "study_name"]
         return False
 
     require_replaceable([path], holds_studies, cure="Choose another --output_dir.")

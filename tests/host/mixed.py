@@ -1,4 +1,4 @@
-"""A generated pair with what a real log has: non-overlapping users, unsold and unreachable items."""
+"""A generated pair like a real log: non-overlapping users, unsold and unreachable items."""
 
 import pandas as pd
 from generated import CUTOFF_SECONDS, generate_domain

@@ -1,4 +1,8 @@
 import json
+import os
+import shutil
+import subprocess
+import sys
 
 import pandas as pd
 import pytest
@@ -31,7 +35,10 @@ def test_every_variant_is_a_row_and_a_different_model(study):
 def test_a_row_holds_the_result_of_its_setting(study):
     table = pd.read_csv(study / "run/ablation.csv", index_col="variant")
     for path in study.glob("run/runs/*"):
-        if json.loads((path / "run.json").read_bytes())["training"]["aggregation"] == "concat":
+        if (
+            json.loads((path / "run.json").read_bytes())["training"]["options"]["aggregation"]
+            == "concat"
+        ):
             result = load_run(path).result
     row = table.loc["Concatenation"]
     expected = [result["test"]["ndcg@5"], result["valid"]["ndcg@20"]]
@@ -64,3 +71,17 @@ def test_bad_input_stops_it_before_any_run(argument, cure, tmp_path, monkeypatch
     monkeypatch.chdir(tmp_path)
     assert cure in CliRunner().invoke(main, ["ablate", "--config_files=demo", argument]).stderr
     assert not list(tmp_path.iterdir())
+
+
+def test_greek_letters_and_other_scripts_survive_a_cp1252_stream(study, tmp_path):
+    arguments = [f"--config_files={study / 'c.yaml'}", "--ablations=weight", "--seeds=1"]
+    arguments += ["--target_domain.dataset=游戏", f"--output_dir={tmp_path}", "--epochs=1"]
+    command = [sys.executable, "-m", "recbole_multitap", "ablate", *arguments]
+    command += [f"--data_path={tmp_path / 'prepared'}"]
+    shutil.copytree(study / "prepared/_cache", tmp_path / "prepared/_cache")
+    environment = os.environ | {"PYTHONIOENCODING": "cp1252"}
+    outcome = subprocess.run(command, capture_output=True, env=environment)
+    assert outcome.returncode == 0, outcome.stderr
+    assert b"Traceback" not in outcome.stderr
+    assert "books to 游戏" in outcome.stdout.decode()
+    assert "| λ |" in outcome.stdout.decode()

@@ -1,5 +1,7 @@
 import math
 import os
+import re
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -9,14 +11,15 @@ from click.testing import CliRunner
 from generated import CUTOFF_SECONDS, generate_domain
 from scipy import stats
 
-from recbole_multitap import load_run
+from recbole_multitap import InputError, load_run
 from recbole_multitap.cli import main
 from recbole_multitap.runs.settings import load_settings
-from recbole_multitap.studies.comparison import Comparison
-from recbole_multitap.studies.comparison_report import comparison_report
 from recbole_multitap.studies.entries import plan_entries
+from recbole_multitap.studies.figures import bars
+from recbole_multitap.studies.report import Report, Section
 from recbole_multitap.studies.statistics import holm, paired_p
 from recbole_multitap.studies.worker import RunFailed, Worker
+from tests.host.mixed import mixed_tables
 
 MODELS = "crossease,BPR/learning_rate=1e30,Random,Pop"
 
@@ -37,7 +40,7 @@ def games_that_only_the_source_explains():
     rows, items = generate_domain("games", 2, users=240)
     early = rows.timestamp < CUTOFF_SECONDS
     rows.loc[early & ((rows.user_id >= "u060") | (rows.item_id >= "g042")), "item_id"] = "g000"
-    return rows.drop_duplicates(["user_id", "item_id"]), items
+    return rows.drop_duplicates(["user_id", "item_id"]), items.assign(available_from="2019-01-01")
 
 
 @pytest.fixture(scope="module")
@@ -122,21 +125,17 @@ def test_the_worker_outlives_a_run_whose_process_dies(quick, tmp_path):
         assert load_run(worker.run(settings)).result["model"] == "Pop"
 
 
-def test_labels_stay_text(study, tmp_path):
-    table = (
-        pd.read_csv(study[0] / "comparison.csv", index_col="model")
-        .head(1)
-        .set_axis([r"=a|$\b{$<i>"])
-    )
-    comparison = Comparison("R&D", 5, "ndcg@20", 1, table.rename_axis("model"), {}, {}, {})
-    page = comparison_report(comparison).write(tmp_path).read_text(encoding="utf-8")
-    assert "<h1>R&amp;D</h1>" in page
-    assert "&lt;i&gt;</td>" in page
-    assert r"| =a\|\$\\b{\$\<i\> |" in (tmp_path / "comparison.md").read_text(encoding="utf-8")
-    assert r"=a\textbar{}\$\textbackslash{}b\{\$" in (tmp_path / "comparison.tex").read_text(
-        encoding="utf-8"
-    )
-    assert "\n'=a|" in (tmp_path / "comparison.csv").read_text(encoding="utf-8")
+def test_labels_stay_text():
+    label = r"=a|$\b{$<i>"
+    table = pd.DataFrame({"hit": [0.5], "hit_sd": 0, "ndcg": 0.25, "ndcg_sd": 0}, [label])
+    chart = partial(bars, table, {"hit": "Hit", "ndcg": "NDCG"}, label)
+    section = Section("Models", [["Model", "Hit"], [label, "50"]], figures={"chart": chart})
+    files = Report("comparison", "R&D", [section], {"comparison": table.reset_index()}).files()
+    assert b"<h1>R&amp;D</h1>" in files["report.html"]
+    assert b"&lt;i&gt;</td>" in files["report.html"]
+    assert rb"| =a\|\$\\b{\$\<i\> |" in files["comparison.md"]
+    assert rb"=a\textbar{}\$\textbackslash{}b\{\$" in files["comparison.tex"]
+    assert b"\n'=a|" in files["comparison.csv"]
 
 
 def test_models_with_different_measures_stop_it_before_any_run(tmp_path, monkeypatch):
@@ -149,6 +148,57 @@ def test_models_with_different_measures_stop_it_before_any_run(tmp_path, monkeyp
 
 def test_a_control_lacks_the_source_and_all_else_that_its_model_lacks():
     _, control = plan_entries(["MultiTAPPlus"], 1, "demo", {"without": "text"})
-    assert control.runs[0].options == {"without": ["text", "source"]}
+    assert control.runs[0].options["without"] == ["source", "text"]
     assert len(plan_entries(["MultiTAPPlus"], 1, "demo", {"without": "source"})) == 1
     assert len(plan_entries(["MultiTAP"], 1, "demo", {"transfer_weight": 0})) == 1
+
+
+def test_each_segment_is_reported_apart_as_its_run_measured_it(pair_in, tmp_path):
+    (tmp_path / "c.yaml").write_text(yaml.safe_dump(pair_in(tmp_path, **mixed_tables())))
+    arguments = [f"--config_files={tmp_path / 'c.yaml'}", "--seeds=1", "--source_check=false"]
+    outcome = CliRunner().invoke(main, ["compare", *arguments, "--models=CrossEASE,BPR"])
+    assert outcome.exit_code == 0, outcome.output
+    table = pd.read_csv(tmp_path / "run/comparison.csv", index_col="model")
+    results = [load_run(path).result for path in tmp_path.glob("run/runs/*")]
+    assert len(results) == 2
+    for result in results:
+        segments = {f"{name}_": found for name, found in result["segments"].items()}
+        for prefix, found in {"": result, **segments}.items():
+            columns = [prefix + name for name in ("hit", "ndcg", "fallback", "unreachable")]
+            expected = [found["test"]["hit@5"], found["test"]["ndcg@5"]]
+            expected += [found["fallback"] / found["test_users"]]
+            expected += [found["counts"]["unreachable"] / found["counts"]["test"]]
+            assert table.loc[result["model"], columns].tolist() == pytest.approx(expected, abs=6e-5)
+    assert table.source_only_fallback.to_dict() == {"CrossEASE": 0, "BPR": 1}
+    # Of two test interactions a user, 18, 5 and 1 are with an item that appears after the cutoff.
+    for users, share in (("60 overlapping", 15), ("12 target-only", 21), ("8 source-only", 6)):
+        assert f"{users} test users under the realistic protocol. {share}% of" in outcome.stdout
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        "MultiTAPPlus/masked_criteria=price",
+        "Pop/learning_rate=0.1",
+        "Pop/neg_sampling.uniform=2",
+        "BPR/persona.style=single_raw",
+        "BPR/eval_step=2",
+        "Pop/k=5",
+    ],
+)
+def test_a_rows_own_setting_must_be_read_by_its_model(row):
+    with pytest.raises(InputError, match=re.split("[/.=]", row)[1]):
+        plan_entries(["ItemKNN", row], 1, "demo", {})
+
+
+def test_shared_settings_reach_the_models_that_read_them_with_a_notice_for_others(tmp_path, caplog):
+    (tmp_path / "c.yaml").write_text("extends: demo\nffn_size: 8\ntemperature: 0.2")
+    names, typed = ["MultiTAP", "ItemKNN", "Pop"], {"transfer_weight": "0.5", "k": "7"}
+    entries = plan_entries(names, 1, tmp_path / "c.yaml", typed, source_check=False)
+    multitap, knn, pop = (entry.runs[0].options for entry in entries)
+    assert (multitap["temperature"], multitap["transfer_weight"], knn["k"]) == (0.2, 0.5, 7)
+    assert pop == {}
+    notices = " ".join(line for line in caplog.messages if "no effect on Pop" in line)
+    assert {"ffn_size", "temperature", "transfer_weight", "k"} <= set(re.findall(r"\w+", notices))
+    with pytest.raises(InputError, match="Unknown setting 'k'"):
+        plan_entries(["Pop"], 1, "demo", {"k": "7"})

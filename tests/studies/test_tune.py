@@ -35,12 +35,13 @@ def tune(arguments, tmp_path):
 
 
 def test_multitaps_space_is_the_papers_less_what_the_command_line_fixes():
-    space = Space("demo", {"train_neg_sample_args.sample_num": "1"})
+    space = Space("demo", {"model": "MultiTAP", "train_neg_sample_args.sample_num": "1"})
     assert space.dimensions == {
         "dropout_prob": [0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7],
         "reg_weight": [1e-4, 5e-4, 1e-3, 5e-3],
     }
-    assert Space("demo", {}).dimensions["train_neg_sample_args.sample_num"] == [1, 3, 5]
+    whole = Space("demo", {"model": "MultiTAP"})
+    assert whole.dimensions["train_neg_sample_args.sample_num"] == [1, 3, 5]
 
 
 def test_it_tests_only_the_best_and_its_preset_repeats_that_run(tune, tmp_path, monkeypatch):
@@ -52,8 +53,8 @@ def test_it_tests_only_the_best_and_its_preset_repeats_that_run(tune, tmp_path, 
 
     monkeypatch.setattr(Evaluation, "__init__", note)
     trials = tune(RATES, "--trials=6", "--epochs=5")
-    assert parts.count("test") == 1
-    assert parts[-1] == "test"
+    # The one run's three segments.
+    assert parts[parts.index("test") - 1 :] == ["valid", "test"] * 3
     assert trials.score.nunique() > 3
     assert trials.learning_rate.isna().tolist() == [True] + [False] * 5
 
@@ -158,6 +159,8 @@ main(sys.argv[2:])
         ("--space={epochs: {low: 1.5, high: 9}}", "valid integer"),
         ("--space={train_neg_sample_args: [{sample_num: 1}]}", "is a block"),
         ("--space={split.cutoff: [2020-01-01]}", "multitap compare"),
+        ("--space={temperature: [0.1, 0.2]}", "BPR has no setting 'temperature'"),
+        ("--space={eval_step: [1, 2]}", "BPR has no setting 'eval_step'"),
         ("--space=missing.yaml", "missing.yaml"),
         ("--storage=nosuch://me:secret@127.0.0.1/db", "install its driver"),
     ],
@@ -169,13 +172,17 @@ def test_bad_input_gets_the_cure(arguments, argument, cure):
     assert "secret" not in outcome.output
 
 
-def test_a_second_round_builds_on_the_preset_that_it_replaces(tune, tmp_path):
+def test_a_second_round_builds_on_the_first_ones_preset(tune, arguments, tmp_path):
+    first, second = tmp_path / "first/best.yaml", tmp_path / "run/best.yaml"
     tune("--space={learning_rate: [0.1]}", "--trials=2")
-    preset = tmp_path / "run/best.yaml"
-    trials = tune(f"--config_files={preset}", "--space={weight_decay: [1e-5]}", "--trials=2")
-    assert load_settings([tmp_path / "c.yaml", preset]).learning_rate == 0.1
-    results = [json.loads(path.read_bytes()) for path in tmp_path.glob("run/runs/*/result.json")]
-    assert min(found["valid"]["ndcg@20"] for found in results) >= trials.score[0] - 6e-5
+    more = ["--space={weight_decay: [1e-5]}", "--trials=2"]
+    refused = CliRunner().invoke(main, [*arguments, f"--config_files={second}", *more])
+    assert "best.yaml is an input" in refused.stderr
+    second.parent.rename(first.parent)
+    trials = tune(f"--config_files={first}", *more)
+    assert load_settings([tmp_path / "c.yaml", second]).options["learning_rate"] == 0.1
+    (result,) = (json.loads(path.read_bytes()) for path in tmp_path.glob("run/runs/*/result.json"))
+    assert result["valid"]["ndcg@20"] >= trials.score[0] - 6e-5
 
 
 def test_ranges_of_whole_numbers_and_parts_left_out_by_a_file_are_kept(tune, tmp_path):
@@ -185,7 +192,7 @@ def test_ranges_of_whole_numbers_and_parts_left_out_by_a_file_are_kept(tune, tmp
     assert all("text" in parts for parts in Space(tmp_path / "p.yaml", {}).dimensions["without"])
 
 
-def test_other_users_rows_make_another_study_of_multitap(tune, tmp_path):
+def test_other_users_interactions_make_another_study_of_multitap(tune, tmp_path):
     first = tune("--model=MultiTAP", "--trials=1")
     rows = pd.read_csv(tmp_path / "games.interactions.csv")
     others = rows[rows.item_id < "g020"].assign(user_id="x" + rows.user_id, rating=1)

@@ -36,6 +36,7 @@ _FURTHER_KEYS = (
     *("overlap_batch_size", "train_modes", "epoch_num", "source_split", "dataset", "device"),
     *("MODEL_TYPE", "MODEL_INPUT_TYPE", "eval_type", "single_spec", "local_rank", "verbose"),
     *("eval_neg_sample_args", "valid_neg_sample_args", "test_neg_sample_args"),
+    *("train_epochs", "neg_sampling"),
 )
 _DOMAIN_KEYS = (
     *("data_path", "field_separator", "encoding", "benchmark_filename"),
@@ -86,7 +87,7 @@ def translate(given: Mapping[str, Any], own: Collection[str], *, two_phases: boo
     result = Translation(values, host)
     _refuse(values, own)
     _translate_domains(result)
-    _translate_sampling(result)
+    _translate_sampling(result, draws_negatives="train_neg_sample_args" in own)
     if two_phases:
         _translate_phases(result)
     result.unread = list(dict.fromkeys(result.unread))
@@ -95,7 +96,7 @@ def translate(given: Mapping[str, Any], own: Collection[str], *, two_phases: boo
 
 def _with_none(block: Mapping[str, Any]) -> dict[str, Any]:
     """RecBole logs an unset value as Python spells it, which YAML takes for text."""
-    known = {*recbole_keys(), *_FIXED, "neg_sampling", "split_valid"}
+    known = {*recbole_keys(), *_FIXED, "split_valid"}
     values = {k: None if k in known and v == "None" else v for k, v in block.items()}
     return {k: _with_none(v) if isinstance(v, Mapping) else v for k, v in values.items()}
 
@@ -122,7 +123,7 @@ def _refuse(block: dict[str, Any], own: Collection[str] = ()) -> None:
         value = None if key in own else block.pop(key, None)
         # RecBole logs one `mode` for validation and one for the test.
         parts = value.values() if key == "mode" and isinstance(value, Mapping) else [value]
-        if any(part is not None and str(part).lower() != allowed for part in parts):
+        if any(str(part).lower() not in (allowed, "none") for part in parts):
             raise InputError(f"{key}: '{value}' is not supported. {cure}.")
 
 
@@ -198,6 +199,9 @@ def _rating_floor(intervals: Any) -> float | None:
 def _with_atomic_files(role: str, block: dict[str, Any], prepared: Path) -> dict[str, Any]:
     name = block["dataset"]
     folder = Path(block.pop("data_path", None) or "dataset", str(name)).expanduser()
+    # A logged data_path already ends with the dataset's name.
+    if folder.parent.name == folder.name and not folder.is_dir():
+        folder = folder.parent
     if (prepared / str(name)).resolve().is_relative_to(folder.resolve()):
         raise InputError(
             f"Prepared data would be written into {folder}, which holds your files. Set "
@@ -247,11 +251,17 @@ def _split(evaluation: dict[str, Any], unread: list[str]) -> dict[str, Any]:
     return {"method": method, "holdout": round((valid + test) / (train + valid + test), 9)}
 
 
-def _translate_sampling(result: Translation) -> None:
+def _translate_sampling(result: Translation, *, draws_negatives: bool) -> None:
     """RecBole 1.2 would pass over `neg_sampling`, which is what RecBole-CDR's configs use."""
+    if not draws_negatives:
+        result.unread += _take(result.values, ("neg_sampling", "train_neg_sample_args"))
+        return
     sampling = _block(result.values, "train_neg_sample_args")
     _refuse(sampling)
     result.unread += _take(sampling, ("alpha", "candidate_num"))
+    # RecBole 1.0 logs a `strategy`, and the count as `by`.
+    if sampling.pop("strategy", None) == "by" and "by" in sampling:
+        sampling.setdefault("sample_num", sampling.pop("by"))
     if old := _block(result.values, "neg_sampling"):
         _refuse(old)
         if len(old) != 1:

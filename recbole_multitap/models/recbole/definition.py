@@ -56,6 +56,7 @@ class Definition:
         is_cross_domain: Whether it is a `CrossDomainRecommender`.
         files: Its code, where that can change between runs: in a checkout, or the user's own.
         digest: Of those files.
+        is_closed_form: Whether it is a user's TRADITIONAL model, which its constructor fits.
     """
 
     model: str
@@ -63,6 +64,7 @@ class Definition:
     is_cross_domain: bool = False
     files: tuple[Path, ...] = ()
     digest: str | None = None
+    is_closed_form: bool = False
 
     @classmethod
     def of(cls, model: str) -> Self:
@@ -72,7 +74,7 @@ class Definition:
             return cls(model, model, True, source, _digest(model, source))
         if not finding.import_path(model):
             return cls(model, model)
-        found = finding.users_model(model)
+        found: Any = finding.users_model(model)
         is_cross_domain = finding.is_cross_domain(found)
         own = [kind for kind in found.__mro__ if not _is_library(kind)]
         files = [getattr(sys.modules.get(kind.__module__), "__file__", None) for kind in own]
@@ -81,7 +83,8 @@ class Definition:
         paths = tuple(dict.fromkeys(Path(str(file)) for file in files))
         packages = (f"{finding.MODELS_PACKAGE}.", "recbole.model.general_recommender.")
         published = (k.__name__ for k in found.__mro__ if k.__module__.startswith(packages))
-        return cls(model, next(published, None), is_cross_domain, paths, _digest(found, paths))
+        base, is_closed_form = next(published, None), found.type.name == "TRADITIONAL"
+        return cls(model, base, is_cross_domain, paths, _digest(found, paths), is_closed_form)
 
     @property
     def is_users(self) -> bool:
@@ -131,7 +134,9 @@ class Definition:
 
 @cache
 def _config_class(definition: Definition) -> type[ModelConfig]:
-    base = CONFIGS.get(definition.model, GradientConfig)
+    base = CONFIGS.get(
+        definition.model, ModelConfig if definition.is_closed_form else GradientConfig
+    )
     base = CrossDomainConfig if definition.is_cross_domain else base
     types = definition._option_types()
     fields: dict[str, Any] = {key: (kind | None, None) for key, kind in types.items()}
