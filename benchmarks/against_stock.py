@@ -19,16 +19,18 @@ import torch
 from recbole.model.general_recommender import LightGCN
 from recbole.trainer import Trainer
 
-from benchmarks.paper_size import paper_pair, paper_settings
+from benchmarks.paper_size import paper_settings, paper_split, with_personas, write_pair
 from dataset_prep.store.folder import DomainFolder
 from recbole_multitap import load_run
-from recbole_multitap.evaluation import Evaluation
-from recbole_multitap.host.compat import removed_names
-from recbole_multitap.host.models import scorer_of
-from recbole_multitap.runs.pipeline import execute
-from recbole_multitap.models.recbole.adapter import find_recipe
-from recbole_multitap.runtime.seeding import seeded
 from recbole_multitap.config.settings import Settings
+from recbole_multitap.data.split import OVERLAPPING
+from recbole_multitap.evaluation.full_ranking import Evaluation
+from recbole_multitap.host.compat import removed_names
+from recbole_multitap.models.multitap.stages import Stages
+from recbole_multitap.models.recbole.adapter import VectorAdapter
+from recbole_multitap.models.registry import model_config
+from recbole_multitap.runs.pipeline import execute
+from recbole_multitap.runtime.seeding import seeded
 from recbole_multitap.training.batches import Batches
 from recbole_multitap.training.epoch import make_optimizer, train_epoch
 from tests.support.stock import copy_embeddings, load_stock
@@ -57,14 +59,24 @@ def in_own_process(work: Callable[..., Any], *arguments: Any) -> Any:
         return pool.submit(work, *arguments).result()
 
 
-def our_epoch(name: str, settings: Settings) -> tuple[float, float, Any]:
-    pair = paper_pair(settings, personas=name == "MultiTAP")
-    model = find_recipe(name).build(pair, settings, CPU)
-    optimizer = make_optimizer(model.network if name == "MultiTAP" else model, settings)
-    batches = Batches(model, pair.target, settings)
+def epoch_seconds(
+    model: Any, trained: Any, settings: Settings, batches: Callable[..., Any]
+) -> float:
+    optimizer = make_optimizer(trained, model_config(settings))
     with seeded(0) as random:
-        seconds, _ = timed(lambda: train_epoch(model, optimizer, batches.epoch(random, CPU)))
-    return seconds, peak_gigabytes(), model if name == "LightGCN" else None
+        return timed(lambda: train_epoch(model, optimizer, batches(random, CPU)))[0]
+
+
+def multitap_epoch(settings: Settings) -> tuple[float, float]:
+    data = with_personas(paper_split(settings).dataset)
+    module = Stages(settings, data, CPU).module
+    batches = Batches(data.target, model_config(settings), overlapping=data.overlapping)
+    return epoch_seconds(module, module.network, settings, batches.epoch), peak_gigabytes()
+
+
+def lightgcn_epoch(settings: Settings) -> tuple[float, VectorAdapter]:
+    ours = VectorAdapter(settings).build(paper_split(settings).dataset, CPU)
+    return epoch_seconds(ours.module, ours.module, settings, ours.stage("target").batches), ours
 
 
 def stock_lightgcn(settings: Settings, **values: Any) -> tuple[Trainer, Any]:
@@ -72,9 +84,7 @@ def stock_lightgcn(settings: Settings, **values: Any) -> tuple[Trainer, Any]:
     config, model, loaders = load_stock(
         LightGCN,
         DomainFolder(settings.data_path, "target"),
-        **find_recipe("LightGCN").values(settings) | {"train_batch_size": 3 * 1024},
-        **settings.model_dump(include={"metrics", "topk", "valid_metric"}),
-        **values,
+        **VectorAdapter(settings).values() | {"train_batch_size": 3 * 1024} | values,
     )
     return Trainer(config, model), loaders
 
@@ -84,16 +94,17 @@ def rank(trainer: Trainer, loader: Any) -> Any:
     return trainer.evaluate(loader, load_best_model=False)
 
 
-def compare_rankings(settings: Settings, model: Any) -> None:
-    target = paper_pair(settings).target
+def compare_rankings(settings: Settings, model: VectorAdapter) -> None:
+    split = paper_split(settings)
+    target = split.target
     # On both sides, the loaders are built beforehand and the propagation is timed.
-    evaluation = Evaluation(target, "test", settings)
-    ours, metrics = best_of(3, lambda: evaluation.report(scorer_of(model)))
+    evaluation = Evaluation(target, "test", settings, split.segments()[OVERLAPPING])
+    ours, metrics = best_of(3, lambda: evaluation.report(model.scorer()))
     stock = {}
     for users in (1, *STOCK_USERS_A_BATCH):
         values = {"eval_batch_size": users * target.n_items} if users > 1 else {}
         trainer, (train, _, test) = stock_lightgcn(settings, **values)
-        copy_embeddings(model, target, trainer.model, train.dataset)
+        copy_embeddings(model.module, target, trainer.model, train.dataset)
         with removed_names():
             stock[users], expected = best_of(3 if users > 1 else 1, partial(rank, trainer, test))
         assert metrics == dict(expected), (metrics, expected)
@@ -104,7 +115,7 @@ def compare_rankings(settings: Settings, model: Any) -> None:
 
 
 def compare_export(settings: Settings, folder: Path) -> None:
-    run = load_run(execute(settings.model_copy(update={"model": "BPR", "epochs": 1})))
+    run = load_run(execute(settings))
     users, items = (torch.tensor(np.array(v)) for v in (run.user_vectors(), run.item_vectors()))
     # The fastest bare product that we know: in blocks, into aligned memory that is used again.
     scores = torch.empty(256, len(items) + -len(items) % 16)[:, : len(items)]
@@ -120,9 +131,10 @@ def compare_with_stock() -> float:
     """Print each comparison, and return the seconds of a stock LightGCN epoch."""
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        settings = paper_settings(folder, model="LightGCN", output_dir=folder / "run")
-        multitap, memory, _ = in_own_process(our_epoch, "MultiTAP", settings)
-        lightgcn, _, model = our_epoch("LightGCN", settings)
+        pair = write_pair(folder)
+        multitap, memory = in_own_process(multitap_epoch, paper_settings(pair, model="MultiTAP"))
+        settings = paper_settings(pair, model="LightGCN")
+        lightgcn, model = lightgcn_epoch(settings)
         # RecBole's trainer writes logs into the working directory.
         with contextlib.chdir(folder):
             trainer, loaders = stock_lightgcn(settings)
@@ -133,5 +145,7 @@ def compare_with_stock() -> float:
             share = multitap / stock
             print(f"  Multi-TAP target: {multitap:.1f} s, {share:.2f} of it, in {memory:.2f} GB")
             compare_rankings(settings, model)
-        compare_export(settings, folder)
+        compare_export(
+            paper_settings(pair, model="BPR", epochs=1, output_dir=folder / "run"), folder
+        )
     return stock

@@ -88,7 +88,7 @@ def write_config(folder: Path, scale: float | None) -> None:
                 "MultiTAPPlus": {"encoder.model": write_encoder(folder / "narrow", titles, 384)}
             },
         }
-    (folder / "c.yaml").write_text(yaml.safe_dump(config | {"use_gpu": False}))
+    (folder / "c.yaml").write_text(yaml.safe_dump(config | {"model": "MultiTAP", "use_gpu": False}))
 
 
 def measure(folder: Path, scale: float | None) -> Iterator[tuple[str, Cost]]:

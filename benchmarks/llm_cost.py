@@ -18,8 +18,8 @@ from dataset_prep.personas.evidence import Evidence
 from dataset_prep.personas.questions import Questions
 from dataset_prep.personas.template import describe_domain
 from dataset_prep.prepare import prepared_pair
-from recbole_multitap.runs.settings import load_settings
 from recbole_multitap.config.files import parse_arguments
+from recbole_multitap.runs.settings import load_settings
 
 SAMPLE = 1000
 

@@ -7,9 +7,11 @@ import numpy as np
 import pandas as pd
 
 from dataset_prep.prepare import prepared_pair
-from recbole_multitap.runs.settings import load_settings
-from recbole_multitap.data import Domain, Pair, Personas, TextFeatures, load_pair
 from recbole_multitap.config.settings import Settings
+from recbole_multitap.data.dataset import Dataset, Domain, Personas, TextFeatures
+from recbole_multitap.data.loading import load_split
+from recbole_multitap.data.split import Split
+from recbole_multitap.runs.settings import load_settings
 
 USERS = 7_274
 # Items, then training, validation and test rows, from the paper's Table 2.
@@ -74,28 +76,30 @@ def write_pair(folder: Path, scale: float = 1) -> dict[str, object]:
     """Write both domains at `scale` times the paper's size, and return settings that name them."""
     random = np.random.default_rng(0)
     domains = {f"{name}_domain": write_domain(folder, name, scale, random) for name in SIZES}
-    return domains | {"split": {"cutoff": "2019-01-01"}, "data_path": str(folder / "prepared")}
+    # Every item is then a candidate, as in the paper.
+    split = {"cutoff": "2019-01-01", "protocol": "paper"}
+    return domains | {"split": split, "data_path": str(folder / "prepared")}
 
 
-def paper_settings(folder: Path, **changes: object) -> Settings:
-    return load_settings(
-        (), write_pair(folder) | {"use_gpu": False, "show_progress": False} | changes
-    )
+def paper_settings(pair: dict[str, object], **changes: object) -> Settings:
+    return load_settings((), pair | {"use_gpu": False, "show_progress": False} | changes)
 
 
-def paper_pair(settings: Settings, *, personas: bool = False) -> Pair:
+def paper_split(settings: Settings) -> Split:
     with prepared_pair(settings, personas=False) as folders:
-        pair = load_pair(*folders, personas=False)
-    if personas:
-        pair = replace(pair, source=with_personas(pair.source), target=with_personas(pair.target))
-    return pair
+        return load_split(*folders)
 
 
-def with_personas(domain: Domain) -> Domain:
+def with_personas(data: Dataset) -> Dataset:
     """Five distinct vectors a user, as an LLM's texts would give."""
-    random = np.random.default_rng(1)
-    table = random.standard_normal((USERS * 5, PERSONA_WIDTH), np.float32)
-    index = np.arange(-5, USERS * 5).clip(min=-1).reshape(-1, 5)
-    categories = domain.items.category.fillna("0").to_numpy(int)[:, None]
-    items = TextFeatures(random.standard_normal((CATEGORIES, ITEM_WIDTH), np.float32), categories)
-    return replace(domain, personas=Personas(pd.DataFrame(), TextFeatures(table, index), items, ""))
+
+    def described(domain: Domain) -> Domain:
+        random = np.random.default_rng(1)
+        table = random.standard_normal((USERS * 5, PERSONA_WIDTH), np.float32)
+        users = TextFeatures(table, np.arange(-5, USERS * 5).clip(min=-1).reshape(-1, 5))
+        categories = domain.items.category.fillna("0").to_numpy(int)[:, None]
+        table = random.standard_normal((CATEGORIES, ITEM_WIDTH), np.float32)
+        items = TextFeatures(table, categories)
+        return replace(domain, personas=Personas(pd.DataFrame(), users, items, ""))
+
+    return Dataset(described(data.target), {data.source.name: described(data.source)})

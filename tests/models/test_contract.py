@@ -108,7 +108,7 @@ def test_a_model_of_histories_scores_a_stranger_as_the_user_whose_history_it_is(
     checked = load_settings((), settings | {"model": model})
     split = prepare_split(checked)
     fitted = create_model(checked).fit(split.dataset, trainer_for(split, checked))
-    known = split.query(np.array([3, 5]))
+    known = split.query(split.dataset.numbers(pd.Index(["u003", "u005"])))
     stranger = replace(known, user_ids=pd.Index(["a visitor", "another"]))
     assert fitted.covers(stranger).all()
     torch.testing.assert_close(

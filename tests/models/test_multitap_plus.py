@@ -7,7 +7,6 @@ import pytest
 import torch
 from generated import CUTOFF_SECONDS, DAY, generate_domain
 from safetensors.torch import load_file
-from recbole_multitap.models.multitap_plus.feature_table import feature_table
 from scipy import sparse
 
 import recbole_multitap
@@ -16,6 +15,7 @@ from recbole_multitap.data.history import Clock
 from recbole_multitap.models.multitap_plus import windows
 from recbole_multitap.models.multitap_plus.content import Content
 from recbole_multitap.models.multitap_plus.examples import draw_negatives
+from recbole_multitap.models.multitap_plus.feature_table import feature_table
 from recbole_multitap.models.multitap_plus.features import FeatureExtractor
 from recbole_multitap.models.multitap_plus.network import softmax_loss
 from recbole_multitap.runs.experiment import prepare_split
@@ -119,14 +119,20 @@ def test_it_ranks_unsold_items_that_are_on_offer_by_their_titles(pair_in, tmp_pa
     assert on_taste(lists) > 0.9
 
 
-@pytest.mark.parametrize("dated", [False, True])
-def test_it_learns_of_unsold_items_only_from_dates_of_availability(pair_in, tmp_path, dated):
-    """Under the paper's protocol, each of them is certain to be chosen."""
+@pytest.mark.parametrize(
+    ("protocol", "dated", "learns"),
+    [("realistic", True, True), ("realistic", False, False), ("paper", True, False)],
+)
+def test_it_learns_of_unsold_items_only_where_that_is_no_hindsight(
+    pair_in, tmp_path, protocol, dated, learns
+):
+    """Under the paper's protocol each of them is certain to be chosen, whatever its dates."""
     rows, items = launches(0)
-    settings = pair_in(tmp_path, games=(rows, items if dated else items.drop(columns="available_from")))
-    weights = load_file(run_plus(settings, **{"split.protocol": "paper"}).path / "weights.safetensors")
+    items = items if dated else items.drop(columns="available_from")
+    run = run_plus(pair_in(tmp_path, games=(rows, items)), **{"split.protocol": protocol})
+    scales = load_file(run.path / "weights.safetensors")["standardisers.item.scale"]
     unsold = [feature.name for feature in feature_table(True)["item"]].index("unsold")
-    assert bool(weights["standardisers.item.scale"][unsold]) == dated
+    assert bool(scales[unsold]) == learns
 
 
 def test_words_match_in_titles_without_spaces(titled):
