@@ -18,7 +18,6 @@ import pandas as pd
 from recbole_multitap.config.settings import Settings
 from recbole_multitap.data.dataset import Domain
 from recbole_multitap.data.split import OVERLAPPING, Split
-from recbole_multitap.evaluation import Evaluation
 from recbole_multitap.evaluation.full_ranking import Evaluation
 from recbole_multitap.evaluation.serving import Serving
 from recbole_multitap.models.registry import create_model

@@ -43,7 +43,7 @@ def test_ease_refuses_data_past_its_limit(split, monkeypatch):
 
 
 def test_recent_popularity_halves_with_each_half_life(split):
-    # Training interactions are 0 to 5 days old, so the unit of age is 2.5 days and this half-life is 1.
+    # Training interactions are 0 to 5 days old. So the unit is 2.5 days, and this half-life a day.
     rows = split.target.part("train")
     days = (rows.timestamp.max() - rows.timestamp) / 86_400
     expected = np.bincount(rows.item, 0.5**days, minlength=46)
