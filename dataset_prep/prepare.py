@@ -30,7 +30,7 @@ def prepared_pair(
         dry_run: Only split, and replace nothing. Where another split lies in `data_path`, the
             folders are temporary ones.
     """
-    root = settings.data_path / "_all_rows" if train_on_all else settings.data_path
+    root = settings.prepared_path(train_on_all)
     folders = [DomainFolder(root, domain.dataset) for domain in settings.domains]
     inputs = input_paths(settings)
     for folder in folders:

@@ -63,6 +63,11 @@ class PrepSettings(Section):
             raise ValueError("source_domain.dataset and target_domain.dataset need different names")
         return self
 
+    def prepared_path(self, train_on_all: bool) -> Path:
+        """Where the domains' folders lie. A refit's and a backtest's lie apart from the others."""
+        root = self.data_path / "_until" if self.split.until else self.data_path
+        return root / "_all_rows" if train_on_all else root
+
     @property
     def cache_path(self) -> Path:
         """Results keyed by their content, which every pair under `data_path` shares."""

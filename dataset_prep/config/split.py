@@ -8,10 +8,21 @@ from pydantic import Field, field_validator, model_validator
 from dataset_prep.config.section import Section
 
 
+def read_moment(value: Any) -> datetime:
+    """A date, a time, or either as ISO text, in UTC unless it names a zone."""
+    try:
+        # Pydantic alone would take a bare year for seconds since 1970.
+        moment = datetime.fromisoformat(value.isoformat() if isinstance(value, date) else value)
+    except (TypeError, ValueError):
+        raise ValueError(f"write a date such as 2019-01-01, not '{value}'") from None
+    return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+
+
 class SplitSettings(Section):
     protocol: Literal["realistic", "paper"] = "realistic"
     method: Literal["cutoff", "per_user", "random", "given"] = "cutoff"
     cutoff: datetime | None = None
+    until: datetime | None = None
     holdout: float = Field(0.2, gt=0, lt=1)
     min_rating: float | None = None
     min_rows_before: int = Field(1, ge=1, lt=2**31)
@@ -25,20 +36,15 @@ class SplitSettings(Section):
     def filters_users(self) -> bool:
         return self.min_rows_before > 1 or self.min_rows_after > 0 or self.sample_users is not None
 
-    @field_validator("cutoff", mode="before")
+    @field_validator("cutoff", "until", mode="before")
     @classmethod
     def _read_date(cls, value: Any) -> datetime | None:
-        if value is None:
-            return None
-        try:
-            # Pydantic alone would take a bare year for seconds since 1970.
-            moment = datetime.fromisoformat(value.isoformat() if isinstance(value, date) else value)
-        except (TypeError, ValueError):
-            raise ValueError(f"write a date such as 2019-01-01, not '{value}'") from None
-        return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+        return None if value is None else read_moment(value)
 
     @model_validator(mode="after")
     def _has_cutoff(self) -> Self:
         if self.method == "cutoff" and self.cutoff is None:
             raise ValueError("give a date as split.cutoff, or set split.method to per_user")
+        if self.until and self.method in ("random", "given"):
+            raise ValueError("split.until needs split.method to be cutoff or per_user")
         return self

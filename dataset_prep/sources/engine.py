@@ -46,6 +46,13 @@ def open_database(scratch: Path) -> Iterator[duckdb.DuckDBPyConnection]:
             ) from None
 
 
+def memory_database() -> duckdb.DuckDBPyConnection:
+    """A database that writes nothing, for tables that are read into memory anyway."""
+    database = duckdb.connect(config={"autoinstall_known_extensions": False, "temp_directory": ""})
+    database.execute("SET enable_progress_bar = false")
+    return database
+
+
 def sql_text(text: object) -> str:
     return "'" + str(text).replace("'", "''") + "'"
 

@@ -18,7 +18,7 @@ from dataset_prep.sources import workbook
 from dataset_prep.sources.delimited import LONGEST_LINE, MalformedError, open_delimited, open_quote
 from dataset_prep.sources.engine import first_line, sql_file, sql_text
 from dataset_prep.sources.headers import plain_name
-from dataset_prep.sources.table import Layout, Table
+from dataset_prep.sources.table import Layout, NamedFrame, Table
 from dataset_prep.sources.unpacking import check_rows, decode, format_suffix, unpacked
 
 ATOMIC_SUFFIXES = (".inter", ".item")
@@ -33,16 +33,26 @@ SELF_DESCRIBING = (*JSON_SUFFIXES, *_COLUMNAR)
 
 @contextmanager
 def open_table(
-    database: duckdb.DuckDBPyConnection, path: Path, layout: Layout, expected: Iterable[str]
+    database: duckdb.DuckDBPyConnection,
+    path: Path | NamedFrame,
+    layout: Layout,
+    expected: Iterable[str],
 ) -> Iterator[Table]:
     """Open one file, whose columns can be read inside the block.
 
     Args:
         database: It parses the rows.
-        path: The file.
+        path: The file, or a DataFrame.
         layout: What the user has said of it.
         expected: Names of columns, by which the header is told from lines above it.
     """
+    if isinstance(path, NamedFrame):
+        # A column of objects may mix numbers and text, which Arrow refuses.
+        frame = path.frame.reset_index(drop=not any(path.frame.index.names))
+        frame = frame.astype(dict.fromkeys(frame.columns[frame.dtypes == "object"], "string"))
+        columns = [pa.array(column) for _, column in frame.items()]
+        yield _arrow(database, path, pa.table(columns, list(map(str, frame.columns))))
+        return
     suffix, names = format_suffix(path), set(map(plain_name, expected))
     with TemporaryDirectory() as folder:
         copy = Path(folder) / f"table{suffix if suffix in workbook.SUFFIXES else ''}"
@@ -106,8 +116,11 @@ def _parquet(database: duckdb.DuckDBPyConnection, path: Path, content: Path) -> 
 
 
 def _feather(database: duckdb.DuckDBPyConnection, path: Path, content: Path) -> Table:
-    table = pyarrow.feather.read_table(content, memory_map=False)
-    check_rows(path, len(table))
+    return _arrow(database, path, pyarrow.feather.read_table(content, memory_map=False))
+
+
+def _arrow(database: duckdb.DuckDBPyConnection, path: Path | NamedFrame, table: pa.Table) -> Table:
+    check_rows(str(path), len(table))
     relation = database.from_arrow(table.rename_columns([f"c{at}" for at in range(table.shape[1])]))
 
     def read(positions: Sequence[int]) -> pa.Table:

@@ -98,12 +98,10 @@ def read_id_list(path: Path, column: str, aliases: Sequence[str] = ()) -> list[s
     Returns:
         The ids in the file's order, without its empty cells.
     """
-    import duckdb
-
+    from dataset_prep.sources.engine import memory_database
     from dataset_prep.sources.values import Column, read_ids
 
-    with duckdb.connect(config={"autoinstall_known_extensions": False}) as database:
-        database.execute("SET enable_progress_bar = false")
+    with memory_database() as database:
         cells = _cells(database, path, [column, *aliases]).dropna()
     return read_ids(cells, Column([path], column, "")).tolist()
 

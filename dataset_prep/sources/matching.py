@@ -1,15 +1,19 @@
 """Whether two domains, and each log and its item table, spell their ids alike."""
 
+import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
+import pandas as pd
 from duckdb import DuckDBPyConnection, DuckDBPyRelation
 
 from dataset_prep.config.domain import DomainSettings
 from dataset_prep.errors import InputError
 from dataset_prep.sources.engine import first_row, sql_text
-from dataset_prep.sources.ids import RESPELLINGS
+from dataset_prep.sources.ids import RESPELLINGS, normalise_ids
 from dataset_prep.sources.raw import RawDomain
+
+log = logging.getLogger("multitap")
 
 # Beside the ids that match as they are. Fewer can be chance, among short ids of mixed case.
 _FAR_BETTER = 0.05
@@ -54,6 +58,26 @@ def match_ids(
             raise InputError(message)
         target = replace(target, notices=(*target.notices, message))
     return [source, target]
+
+
+def spell_as_known(
+    ids: pd.Series, known: pd.Index, id_matching: str | None, kind: str
+) -> pd.Series:
+    """The same rule as `match_ids`, for the `ids` of a `kind` that arrive later than the `known`."""
+    codes, distinct = pd.factorize(ids)
+    spelt = pd.Index(normalise_ids(distinct, known, id_matching or "loose"), dtype="string")
+    is_near = spelt != distinct
+    if id_matching is None and is_near.any():
+        message = (
+            f"The new {kind} '{distinct[is_near][0]}' looks like the run's '{spelt[is_near][0]}'. "
+            f"{is_near.sum():,} new ids would match if padding, case and number type were "
+            f"ignored. {_CHOOSE}"
+        )
+        if is_near.sum() >= _FAR_BETTER * distinct.isin(known).sum():
+            raise InputError(message)
+        log.warning(message)
+        return ids
+    return pd.Series(spelt[codes], ids.index)
 
 
 def _match_items(

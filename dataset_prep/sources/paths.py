@@ -22,14 +22,20 @@ def files_of(domain: DomainSettings, setting: str, missing_ok: bool = False) -> 
         missing_ok: Pass over what names no file, which is otherwise refused.
     """
     named: Path | Sequence[Path] = getattr(domain, setting) or []
+    cure = f"Correct '{setting}' of the domain {domain.dataset}"
+    return find_files([named] if isinstance(named, Path) else named, cure, missing_ok)
+
+
+def find_files(entries: Sequence[Path], cure: str, missing_ok: bool = False) -> list[Path]:
+    """The files that `entries` name, each once. One that names none is refused with `cure`."""
     files: dict[Path, Path] = {}
-    for entry in [named] if isinstance(named, Path) else named:
+    for entry in entries:
         found = _expand(entry)
         if not found and not missing_ok:
             fault = "matches no file" if has_magic(str(entry)) else "does not exist"
             raise InputError(
-                f"{entry} {'holds no file' if entry.is_dir() else fault}. Correct '{setting}' of "
-                f"the domain {domain.dataset}; a relative path starts at the working directory."
+                f"{entry} {'holds no file' if entry.is_dir() else fault}. {cure}; a relative path "
+                "starts at the working directory."
             )
         files |= {path.resolve(): path for path in found}
     return list(files.values())

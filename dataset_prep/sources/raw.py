@@ -1,6 +1,6 @@
 """What every source hands to the split."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import pandas as pd
@@ -26,6 +26,7 @@ class RawDomain:
         on_disk: Whether the rows may not fit in memory.
         notices: What the user should know of how the files were read.
         numeric_time: The place and text of a time, where times are numbers of no stated unit.
+        day_first: Whether its dates have the day before the month, where they show that.
     """
 
     name: str
@@ -35,6 +36,13 @@ class RawDomain:
     on_disk: bool = False
     notices: tuple[str, ...] = ()
     numeric_time: str | None = None
+    day_first: bool | None = None
+
+    def before(self, moment: float) -> Self:
+        """As if its log ended just before `moment`."""
+        is_earlier = f"timestamp < {moment}"
+        items = self.items.filter(is_earlier) if "timestamp" in self.items.columns else self.items
+        return replace(self, rows=self.rows.filter(is_earlier), items=items)
 
     @classmethod
     def from_frames(

@@ -37,6 +37,17 @@ class Layout:
 
 
 @dataclass(frozen=True)
+class NamedFrame:
+    """A DataFrame that stands in place of a file. Messages call it by its `name`."""
+
+    name: str
+    frame: pd.DataFrame
+
+    def __str__(self) -> str:
+        return self.name
+
+
+@dataclass(frozen=True)
 class Table:
     """The header of a table, and a way to read some of its columns.
 

@@ -1,27 +1,18 @@
-"""A user's own tables: which columns and rows make a domain."""
+"""A user's own tables: a whole domain from the files that its settings name."""
 
-from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from functools import reduce
-from operator import and_
-from pathlib import Path
+from dataclasses import replace
 from typing import Any
 
 import pandas as pd
 from duckdb import DuckDBPyConnection
 
-from dataset_prep.config.domain import INTERACTION_COLUMNS, ITEM_COLUMNS, DomainSettings
-from dataset_prep.errors import InputError, suggest
-from dataset_prep.sources import where
-from dataset_prep.sources.files import open_table
+from dataset_prep.config.domain import INTERACTION_COLUMNS, DomainSettings
+from dataset_prep.errors import InputError
 from dataset_prep.sources.paths import INTERACTION_FILES, TABLE_FILES, files_of
 from dataset_prep.sources.placeholders import placeholder_item_notices, refuse_placeholders
 from dataset_prep.sources.raw import RawDomain
-from dataset_prep.sources.table import Layout, Table
-from dataset_prep.sources.times import read_item_dates, read_times
-from dataset_prep.sources.unpacking import check_rows, check_size
-from dataset_prep.sources.values import Column, read_ids, read_numbers
+from dataset_prep.sources.reader import Reader
+from dataset_prep.sources.unpacking import check_size
 from dataset_prep.store.files import file_digest
 
 
@@ -43,8 +34,8 @@ def read(database: DuckDBPyConnection, domain: DomainSettings, needs_times: bool
         domain: Where the tables lie, and how they are spelled.
         needs_times: Whether an interaction with no time is left out.
     """
-    reader = _Reader(database, domain, needs_times)
-    if _is_own_item_table(domain):
+    reader = Reader(database, domain, needs_times)
+    if is_own_item_table(domain):
         events = reader.interactions("interactions", with_items=True)
         parts, items = [reader.complete(events.filter(INTERACTION_COLUMNS))], events
     else:
@@ -66,10 +57,15 @@ def read(database: DuckDBPyConnection, domain: DomainSettings, needs_times: bool
         rows.item_id, domain.describe("interactions"), domain.columns.get("item_id", "item_id")
     )
     raw = RawDomain.from_frames(database, domain.dataset, rows, items, dict(reader.dropped))
-    return replace(raw, notices=tuple(reader.notices), numeric_time=reader.numeric_time)
+    return replace(
+        raw,
+        notices=tuple(reader.notices),
+        numeric_time=reader.numeric_time,
+        day_first=reader.day_first,
+    )
 
 
-def _is_own_item_table(domain: DomainSettings) -> bool:
+def is_own_item_table(domain: DomainSettings) -> bool:
     """Whether each row of the log describes its item, so that one reading serves for both."""
     item_id = domain.columns.get("item_id", "item_id")
     return (
@@ -77,189 +73,4 @@ def _is_own_item_table(domain: DomainSettings) -> bool:
         and files_of(domain, "items") == files_of(domain, "interactions")
         and domain.item_sheet in (None, domain.sheet)
         and domain.item_columns.get("item_id", item_id) == item_id
-    )
-
-
-@dataclass(frozen=True)
-class _Wanted:
-    """A column to read: what a file may call it, and the setting that changes that."""
-
-    spellings: Sequence[str]
-    is_required: bool
-    setting: str
-
-
-@dataclass(frozen=True)
-class _Text:
-    """The cells of all of a table's files, and where each column stands."""
-
-    cells: pd.DataFrame
-    columns: Mapping[str, Column]
-    point_is_decimal: bool
-
-
-@dataclass
-class _Reader:
-    database: DuckDBPyConnection
-    domain: DomainSettings
-    needs_times: bool
-    dropped: Counter[str] = field(default_factory=Counter)
-    notices: list[str] = field(default_factory=list)
-    numeric_time: str | None = None
-
-    def interactions(self, setting: str, with_items: bool = False) -> pd.DataFrame:
-        mapping = self.domain.columns
-        required = ["user_id", "item_id", *mapping, *(["timestamp"] if self.needs_times else [])]
-        wanted = {
-            name: _Wanted([mapping.get(name, name)], name in required, f"columns.{name}")
-            for name in INTERACTION_COLUMNS
-        }
-        return self._read(setting, self._item_columns() | wanted if with_items else wanted)
-
-    def complete(self, rows: pd.DataFrame) -> pd.DataFrame:
-        """The interactions that are some person's, at some time."""
-        rows = self._without(rows, rows.user_id.isna(), "no id")
-        if names := self.domain.placeholder_users:
-            is_placeholder = rows.user_id.str.lower().isin([name.lower() for name in names])
-            rows = self._without(rows, is_placeholder, "placeholder users")
-        return self._without(rows, rows.timestamp.isna(), "no time") if self.needs_times else rows
-
-    def items(self) -> pd.DataFrame:
-        items = self._read("items", self._item_columns())
-        # A spreadsheet's last row would otherwise be on offer as an unsold item.
-        is_total = items.item_id.str.lower().str.fullmatch(r"(?:(?:grand |sub)?totals?|sum):?")
-        items = self._without(items, is_total, "totals in the item file")
-        self.dropped["repeated ids in the item file"] += int(items.item_id.duplicated().sum())
-        return items
-
-    def _item_columns(self) -> dict[str, _Wanted]:
-        mapping = self.domain.item_columns
-        names = {name: [mapping.get(name, name)] for name in ITEM_COLUMNS}
-        if "item_id" in self.domain.columns and "item_id" not in mapping:
-            names["item_id"].insert(0, self.domain.columns["item_id"])
-        return {
-            name: _Wanted(spellings, name in ("item_id", *mapping), f"item_columns.{name}")
-            for name, spellings in names.items()
-        }
-
-    def _read(self, setting: str, wanted: dict[str, _Wanted]) -> pd.DataFrame:
-        domain, suffix = self.domain, " in the item file" if setting == "items" else ""
-        filters = {f"where.{name}": _Wanted([name], not suffix, "where") for name in domain.where}
-        text = self._text(setting, wanted | filters, suffix)
-        cells = self._of_this_domain(text, setting, suffix)
-        columns, point_is_decimal = text.columns, text.point_is_decimal
-        # Or the text of every column would be held until the last is read.
-        del text
-        has_no_id = cells.item_id.isna()
-        if "user_id" in cells and wanted.keys() <= INTERACTION_COLUMNS.keys():
-            has_no_id |= cells.user_id.isna()
-        cells = self._without(cells, has_no_id, f"no id{suffix}")
-        for name in cells:
-            cells[name] = self._values(name, cells[name], columns[name], point_is_decimal)
-        return cells
-
-    def _values(
-        self, name: str, cells: pd.Series, column: Column, point_is_decimal: bool
-    ) -> pd.Series:
-        if name in ("user_id", "item_id"):
-            return read_ids(cells, column)
-        if name == "timestamp":
-            times = read_times(cells, column, self.domain.date_format)
-            self.numeric_time = times.numeric_example
-            return times.seconds
-        if name in ("available_from", "available_until"):
-            return read_item_dates(cells, column, self.domain, is_end=name == "available_until")
-        if (INTERACTION_COLUMNS | ITEM_COLUMNS)[name] == "float":
-            return read_numbers(cells, column, self.domain.decimal, point_is_decimal)
-        return cells
-
-    def _text(self, setting: str, wanted: Mapping[str, _Wanted], suffix: str) -> _Text:
-        """Files are joined before their values are read, since one day's dates show no order."""
-        domain, layout = self.domain, _layout(self.domain, setting)
-        files = files_of(domain, setting)
-        # A day without events may leave a file without a header.
-        files = [path for path in files if path.stat().st_size] or files
-        expected = [name for column in wanted.values() for name in column.spellings]
-        pieces, starts, point_is_decimal = [], [0], True
-        headers: dict[str, str] = {}
-        encodings: dict[str, Path] = {}
-        for path in files:
-            with open_table(self.database, path, layout, expected) as table:
-                found = {name: _locate(table, path, want, layout) for name, want in wanted.items()}
-                positions = {name: at for name, at in found.items() if at is not None}
-                cells = table.cells(positions)
-            headers |= (own := {name: table.header[at].strip() for name, at in positions.items()})
-            point_is_decimal &= table.point_is_decimal
-            if table.assumed_encoding:
-                encodings.setdefault(table.assumed_encoding, path)
-            cells.index += starts[-1]
-            starts.append(starts[-1] + len(cells))
-            check_rows(domain.describe(setting), starts[-1])
-            cells = self._without(cells, cells.isna().all(axis=1), f"blank{suffix}")
-            # By column, since pandas compares a whole table at many times its size.
-            is_header = reduce(and_, (cells[name].isin([cell]) for name, cell in own.items()))
-            pieces.append(self._without(cells, is_header, f"repeats of the header{suffix}"))
-        self.notices += [
-            f"{path} is not UTF-8, so it was read as {encoding}. If its text looks wrong, set "
-            f"encoding for the domain {domain.dataset}."
-            for encoding, path in encodings.items()
-        ]
-        columns = {
-            name: Column(files, own, domain.dataset, starts) for name, own in headers.items()
-        }
-        return _Text(pd.concat(pieces), columns, point_is_decimal)
-
-    def _of_this_domain(self, text: _Text, setting: str, suffix: str) -> pd.DataFrame:
-        cells = text.cells
-        for name, conditions in self.domain.where.items():
-            if (key := f"where.{name}") not in cells:
-                continue
-            values = cells.pop(key)
-            matches = where.passes(
-                values, conditions, text.columns[key], self.domain, text.point_is_decimal
-            )
-            if len(values) and not matches.any():
-                common = ", ".join(values.value_counts().index[:10])[:300]
-                raise InputError(
-                    f"No row of {self.domain.describe(setting)} has {name} "
-                    f"'{', '.join(conditions)}'. That column holds {common}. Correct 'where' of "
-                    f"the domain {self.domain.dataset}."
-                )
-            cells = self._without(cells, ~matches, f"another {name}{suffix}")
-        return cells
-
-    def _without(self, table: pd.DataFrame, unwanted: pd.Series, reason: str) -> pd.DataFrame:
-        self.dropped[reason] += int(unwanted.sum())
-        return table[~unwanted].copy() if unwanted.any() else table
-
-
-def _layout(domain: DomainSettings, setting: str) -> Layout:
-    layout = Layout(domain.dataset, domain.encoding, domain.delimiter, domain.quoted)
-    if setting == "items":
-        return replace(layout, header=domain.item_header, sheet=domain.item_sheet, prefix="item_")
-    return replace(layout, header=domain.header, sheet=domain.sheet)
-
-
-def _locate(table: Table, path: Path, wanted: _Wanted, layout: Layout) -> int | None:
-    name = wanted.spellings[0]
-    found = next(filter(None, map(table.find, wanted.spellings)), [])
-    if len(found) > 1:
-        raise InputError(f"{path} has {len(found)} columns '{name}'. Rename all but one.")
-    if found or not wanted.is_required:
-        return found[0] if found else None
-    if not any(table.header):
-        raise InputError(f"{path} is empty. Add a header and rows, or name another file.")
-    listed = ", ".join(table.header)[:300]
-    if table.delimiter and len(table.header) == 1:
-        tried = repr(layout.delimiter) if layout.delimiter else "a comma, tab, semicolon or bar"
-        raise InputError(
-            f"{path} has no column '{name}', since {tried} does not divide its header {listed!r}. "
-            f"Set delimiter (field_separator in a RecBole config) for the domain {layout.domain}."
-        )
-    or_else = ", or set split.method to random" if wanted.setting == "columns.timestamp" else ""
-    if any(cell[:1].isdigit() for cell in table.header):
-        or_else += f". If it has no header, list its columns in {layout.prefix}header"
-    raise InputError(
-        f"{path} has no column '{name}'. Its columns are {listed}.{suggest(name, table.header)} "
-        f"Name the right one in {wanted.setting} of the domain {layout.domain}{or_else}."
     )

@@ -62,22 +62,29 @@ class Times:
     Attributes:
         seconds: Since 1970, or NaN. A time with no zone is UTC.
         numeric_example: The place and text of one, if they are numbers of no stated unit.
+        day_first: As in `_Style`.
     """
 
     seconds: pd.Series
     numeric_example: str | None = None
+    day_first: bool | None = None
 
 
-def read_times(cells: pd.Series, column: Column, date_format: str | None) -> Times:
+def read_times(
+    cells: pd.Series, column: Column, date_format: str | None, day_first: bool | None = None
+) -> Times:
     """Read the times of events.
 
     Args:
         cells: Their text.
         column: Where they stand.
         date_format: A `strptime` pattern or a unit, if the user gave one.
+        day_first: The order that earlier files showed. It holds where these cells show none.
     """
     cells = without_exponents(cells)
-    style = date_format or _Style.of(cells)
+    style = date_format or _Style.of(
+        cells, {True: "%d%m%Y", False: "%m%d%Y", None: None}[day_first]
+    )
     seconds = _read(cells, column, style)
     # Among small numbers, which give only an order, 0 is a time like any other.
     is_calendar = style not in _UNITS if isinstance(style, str) else bool(style.compact)
@@ -93,7 +100,7 @@ def read_times(cells: pd.Series, column: Column, date_format: str | None) -> Tim
     first = seconds.first_valid_index()
     is_certain = first is None or style.compact == _COMPACT[-1]
     is_numeric = not is_certain and _counts(cells.loc[[first]]).notna().all()
-    return Times(seconds, column.first(cells.loc[[first]]) if is_numeric else None)
+    return Times(seconds, column.first(cells.loc[[first]]) if is_numeric else None, style.day_first)
 
 
 def read_item_dates(

@@ -3,7 +3,6 @@
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import NoReturn
 
 import numpy as np
@@ -34,7 +33,7 @@ class Column:
         format_setting: What gives the format of its times, if that is not `date_format`.
     """
 
-    files: Sequence[Path]
+    files: Sequence[object]
     name: str
     domain: str
     starts: Sequence[int] = (0,)

@@ -47,13 +47,17 @@ def _descriptions(database: DuckDBPyConnection, role: str, ids: str, counted: st
             UNION ALL FROM {listed} ANTI JOIN events USING (item_id)
         )"""
     query = f"SELECT {', '.join(ITEM_COLUMNS)}, count(*) AS votes FROM {listed} GROUP BY ALL"
-    rows = fetch(database, query, ITEM_COLUMNS)
+    return commonest_values(fetch(database, query, ITEM_COLUMNS)).reset_index()
+
+
+def commonest_values(rows: pd.DataFrame) -> pd.DataFrame:
+    """One row an item, by id, from `rows` that each have a number of `votes`."""
     items = rows.drop_duplicates("item_id").drop(columns="votes").set_index("item_id")
     conflicting = rows[rows.item_id.duplicated(keep=False)]
     for name in items.columns:
         commonest = _commonest(conflicting, name)
         items.loc[commonest.index, name] = commonest
-    return items.reset_index()
+    return items
 
 
 def _commonest(rows: pd.DataFrame, name: str) -> pd.Series:
@@ -100,7 +104,30 @@ def end_of_data(database: DuckDBPyConnection) -> float:
     return end
 
 
-def has_joint_item_table(database: DuckDBPyConnection) -> bool:
+def offered_unsold(database: DuckDBPyConnection, role: str, *, is_cut_short: bool) -> str | None:
+    """SQL for the rows of ROLE_items that offer an item even if nobody had it, or None if none do.
+
+    Args:
+        database: It holds both domains' items and events.
+        role: `source` or `target`.
+        is_cut_short: The log was ended early, so the item table is from its future.
+    """
+    is_the_log = "user_id" in database.table(f"{role}_items").columns
+    if is_the_log or _has_joint_item_table(database):
+        return None
+    return "available_from IS NOT NULL" if is_cut_short else "true"
+
+
+def fetch_listed(database: DuckDBPyConnection, role: str, offered: str | None) -> pd.DataFrame:
+    """The items of ROLE_items that have dates, or that are `offered` and that no kept user had."""
+    ids = f"""SELECT item_id FROM {role}_items WHERE if(
+        item_id IN (SELECT item_id FROM kept), coalesce({", ".join(DATES)}) IS NOT NULL,
+        {offered or "false"}
+    )"""
+    return _descriptions(database, role, ids, "true").sort_values("item_id")
+
+
+def _has_joint_item_table(database: DuckDBPyConnection) -> bool:
     """Whether one table lists both domains' items, with nothing to tell whose an unsold one is.
 
     Two shops that sell mostly the same items have one catalogue, which is no such table.

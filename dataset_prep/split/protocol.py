@@ -38,19 +38,24 @@ class SplitDomain:
             The low-rated ones serve only to keep their items out of their users' lists.
         items: With `available` for those on offer when training ends, and `candidate` for those
             that are ranked. The two differ only under the paper's protocol.
+        listed: The item table's rows that `items` lacks or may hold without their dates. An
+            update needs them.
         counts: The evaluated overlapping users, with their items and interactions.
         span: The dates of the whole domain, in words.
         dropped: How many rows of the input were left out, by reason.
         notices: What the user should know of how the input was read.
+        day_first: As in `RawDomain`.
     """
 
     interactions: pd.DataFrame
     other_interactions: pd.DataFrame
     items: pd.DataFrame
+    listed: pd.DataFrame
     counts: dict[str, int]
     span: str
     dropped: dict[str, int]
     notices: Sequence[str]
+    day_first: bool | None
 
 
 def split_pair(
@@ -68,6 +73,8 @@ def split_pair(
         settings: The protocol, the method and the filters.
         train_on_all: Hold nothing out, for a refit.
     """
+    if settings.until:
+        pair = [raw.before(settings.until.timestamp()) for raw in pair]
     for role, raw in zip(ROLES, pair, strict=True):
         _create_events(database, role, raw, settings)
         if (cutoff := _cutoff(raw, settings)) is not None:
@@ -190,7 +197,10 @@ def _keep(
     if settings.protocol == "realistic":
         is_main = is_evaluated | ((rows.part == "train") & ~is_hidden)
     has_everyone = not raw.on_disk or (settings.other_users and not caps_others)
-    items = _kept_items(database, role, raw, settings, train_on_all, has_everyone, rows[is_main])
+    offered = item_rules.offered_unsold(database, role, is_cut_short=bool(settings.until))
+    items = _kept_items(
+        database, role, raw, settings, train_on_all, has_everyone, offered, rows[is_main]
+    )
     others = rows.assign(hidden=is_hidden)[~is_main]
     if settings.min_rating is not None:
         others = pd.concat([others, _low_rated(database, role, is_kept, train_on_all)])
@@ -198,10 +208,12 @@ def _keep(
         rows[is_main],
         others,
         items[items.candidate | items.item_id.isin(rows.item_id.unique())],
+        item_rules.fetch_listed(database, role, None if raw.on_disk else offered),
         count_parts(rows[is_evaluated]),
         accounts.time_span(database, role),
         raw.dropped | accounts.count_dropped(database, role, settings),
         raw.notices,
+        raw.day_first,
     )
 
 
@@ -264,6 +276,7 @@ def _kept_items(
     settings: SplitSettings,
     train_on_all: bool,
     has_everyone: bool,
+    offered: str | None,
     interactions: pd.DataFrame,
 ) -> pd.DataFrame:
     """Ratings and counts come from all events of the training period, kept or not."""
@@ -274,10 +287,9 @@ def _kept_items(
     moment = item_rules.end_of_data(database) if train_on_all else _cutoff(raw, settings)
     if settings.protocol == "realistic" and has_everyone and moment is not None:
         ids += f" UNION ALL SELECT item_id FROM {role}_events WHERE {counted}"
-        is_joint = item_rules.has_joint_item_table(database)
-        ids += "" if is_joint else f" UNION ALL SELECT item_id FROM {role}_items"
+        ids += f" UNION ALL SELECT item_id FROM {role}_items WHERE {offered}" if offered else ""
         items = item_rules.fetch_items(database, role, ids, counted)
-        if is_joint:
+        if not offered:
             # Or a held-out event would be what admits a dated item.
             items["available_from"] = np.nan
         items = item_rules.available_at(items, moment, is_end=train_on_all)

@@ -49,7 +49,7 @@ def ensure_split(
         settings: The domains and the split. The caller holds the lock on its `data_path`.
         train_on_all: Hold nothing out, for a refit. Those folders lie apart.
     """
-    root = settings.data_path / "_all_rows" if train_on_all else settings.data_path
+    root = settings.prepared_path(train_on_all)
     source, target = (DomainFolder(root, domain.dataset) for domain in settings.domains)
     description = _describe(settings)
     key = fingerprint(description)
@@ -100,6 +100,7 @@ def _write(folder: DomainFolder, split: SplitDomain, key: str, **facts: object) 
     write_atomic(folder.item, split.items[is_used])
     for path, table in (
         (folder.items, split.items),
+        (folder.listed, split.listed),
         (folder.other_interactions, split.other_interactions),
     ):
         with replacing(path) as partial:
@@ -107,12 +108,13 @@ def _write(folder: DomainFolder, split: SplitDomain, key: str, **facts: object) 
     folder.finish(
         "split",
         key,
-        [*folder.inter.values(), folder.item, folder.items, folder.other_interactions],
+        folder.outputs["split"],
         **facts,
         counts=split.counts,
         candidates=int(split.items.candidate.sum()),
         learnt_from=len(training),
         span=split.span,
+        day_first=split.day_first,
         notices=list(split.notices),
         dropped={reason: count for reason, count in split.dropped.items() if count},
     )

@@ -26,6 +26,7 @@ class DomainFolder:
         self.inter = {part: self.path / f"{name}.{part}.inter" for part in PARTS}
         self.item = self.path / f"{name}.item"
         self.items = self.path / "items.parquet"
+        self.listed = self.path / "listed.parquet"
         self.other_interactions = self.path / "other_rows.parquet"
         self.personas = self.path / "personas.jsonl"
         self.description = self.path / "description.txt"
@@ -33,8 +34,11 @@ class DomainFolder:
         self.persona_index = self.path / "persona_index.parquet"
         self.item_vectors = self.path / "item_vectors.npy"
         self.item_index = self.path / "item_index.parquet"
-        self._outputs = {
-            "split": [*self.inter.values(), self.item, self.items, self.other_interactions],
+        self.outputs = {
+            "split": [
+                *self.inter.values(),
+                *(self.item, self.items, self.listed, self.other_interactions),
+            ],
             "personas": [self.description, self.personas],
             "vectors": [
                 *(self.persona_vectors, self.persona_index),
@@ -60,7 +64,7 @@ class DomainFolder:
 
     def protect(self, inputs: Collection[Path]) -> None:
         """Raise if preparing this folder would replace any of `inputs`."""
-        outputs = (path for paths in self._outputs.values() for path in paths)
+        outputs = (path for paths in self.outputs.values() for path in paths)
         # Whose they are is asked when their stage begins.
         files = filter(Path.is_file, outputs)
         require_replaceable(files, lambda path: True, inputs=inputs, cure=_CURE)
@@ -69,10 +73,10 @@ class DomainFolder:
         """Claim the stage's files. Withdraw it and those after it, so that a kill cannot leave a
         stale record."""
         claimed = self._claimed()
-        require_replaceable(self._outputs[stage], lambda path: path.name in claimed, cure=_CURE)
+        require_replaceable(self.outputs[stage], lambda path: path.name in claimed, cure=_CURE)
         earlier = STAGES[: STAGES.index(stage)]
         stages = {name: record for name, record in self._stages().items() if name in earlier}
-        self._write(stages, self._outputs[stage])
+        self._write(stages, self.outputs[stage])
 
     def finish(self, stage: str, key: str, files: Iterable[Path], **facts: Any) -> None:
         """Record that the stage made `files` from `key`, with any `facts` about them."""
@@ -95,7 +99,7 @@ class DomainFolder:
         if self.personas.is_file():
             with self.personas.open("rb") as file:
                 stages += STAGES if b'"writer": "' in file.readline() else ()
-        return {path.name for stage in stages for path in self._outputs[stage]}
+        return {path.name for stage in stages for path in self.outputs[stage]}
 
     def _stages(self) -> dict[str, Any]:
         return self._read()["stages"]

@@ -41,6 +41,11 @@ def read_items(folder: DomainFolder) -> pd.DataFrame:
     return pd.read_parquet(folder.items).set_index("item_id")
 
 
+def read_listed(folder: DomainFolder) -> pd.DataFrame:
+    """The rows of the item table that only an update needs."""
+    return pd.read_parquet(folder.listed).set_index("item_id")
+
+
 def read_personas(folder: DomainFolder) -> pd.DataFrame:
     """`writer`, `levels` and `personas`, by user id."""
     with folder.personas.open(encoding="utf-8") as file:
