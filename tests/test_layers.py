@@ -16,7 +16,7 @@ LAYERS = [
         for name in ("version", "errors", "config", "store", "llm", "sources")
     ),
     *(f"dataset_prep.{name}" for name in ("split", "personas", "encoders")),
-    *(f"dataset_prep.{name}" for name in ("persona_stage", "prepare")),
+    *(f"dataset_prep.{name}" for name in ("persona_stage", "prepare", "additions")),
     *(f"recbole_multitap.{name}" for name in ("config", "runtime", "data", "host", "evaluation")),
     *(f"recbole_multitap.{name}" for name in ("training", "models", "runs", "studies")),
     *(f"recbole_multitap.{name}" for name in ("plugin", "api", "cli", "__main__")),

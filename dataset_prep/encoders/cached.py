@@ -124,6 +124,14 @@ class TextVectors:
         with self._cache() as stored:
             return [self._encoder.estimate(texts, _step_name(label), stored, for_items)]
 
+    def pinned(self) -> dict[str, str]:
+        """The `model` and `revision` that the cached vectors came from, as settings."""
+        if not isinstance(self._encoder, LocalEncoder):
+            return {"model": self.model}
+        with self._cache() as stored:
+            commit = self._encoder.commit(stored)
+        return {"model": self.model} | ({"revision": commit} if commit else {})
+
     def _cache(self) -> Cache:
         return Cache(self._cache_file, _is_unit_vector)
 

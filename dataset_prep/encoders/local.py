@@ -74,6 +74,11 @@ class LocalEncoder:
             cache.put({key: json.dumps(lost).encode()})
         return json.loads(cache[key])
 
+    def commit(self, cache: Cache) -> str | None:
+        """The commit on the hub that the vectors in `cache` came from, if that is recorded."""
+        recorded = cache.get(fingerprint("commit", self.identity))
+        return recorded.decode() if recorded else None
+
     def _key(self, text: str) -> str:
         return fingerprint(self.identity, text)
 
@@ -83,13 +88,12 @@ class LocalEncoder:
         if self._loaded is None and self._folder:
             self._loaded = load_model(str(self._folder), None, settings)
         if self._loaded is None:
-            key = fingerprint("commit", self.identity)
-            recorded = cache.get(key)
-            revision = recorded.decode() if recorded else settings.revision
+            recorded = self.commit(cache)
+            revision = recorded or settings.revision
             model = load_model(settings.model, revision, settings)
             if not recorded and (commit := cached_commit(settings.model, revision)):
                 self._require_same_weights(model, commit, cache, texts)
-                cache.put({key: commit.encode()})
+                cache.put({fingerprint("commit", self.identity): commit.encode()})
             self._loaded = model
         return self._loaded
 

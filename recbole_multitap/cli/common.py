@@ -2,6 +2,7 @@
 
 import io
 import logging
+import re
 import sys
 from collections.abc import Callable, Collection
 from functools import wraps
@@ -66,6 +67,29 @@ def settings_command(function: Callable[..., None]) -> click.Command:
     return command
 
 
+def _model_names(context: click.Context, option: click.Parameter, text: str) -> list[str]:
+    # A comma inside brackets belongs to a list value.
+    names = [name.strip() for name in re.findall(r"(?:[^,\[]|\[[^\]]*\])+", text) if name.strip()]
+    if not names:
+        raise click.UsageError("Name a model in --models.")
+    return names
+
+
+models_option = click.option(
+    "--models",
+    required=True,
+    metavar="A,B,...",
+    callback=_model_names,
+    help="The first is tested against the others. MODEL/key=value changes a setting for one row; "
+    "a list goes in brackets.",
+)
+source_check_option = click.option(
+    "--source_check",
+    type=bool,
+    default=True,
+    show_default=True,
+    help="Also run each cross-domain model without its source, and say whether the source helped.",
+)
 seeds_option = click.option(
     "--seeds", type=click.IntRange(1, 1000), default=5, show_default=True, help="Runs a model."
 )

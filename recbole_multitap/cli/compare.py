@@ -1,34 +1,26 @@
 """`multitap compare`."""
 
-import re
 from typing import Any
 
-import click
-
-from recbole_multitap.cli.common import publish, seeds_option, settings_command, study_folder
+from recbole_multitap.cli.common import (
+    models_option,
+    publish,
+    seeds_option,
+    settings_command,
+    source_check_option,
+    study_folder,
+)
 from recbole_multitap.studies.entries import plan_entries
 
 
 @settings_command
-@click.option(
-    "--models",
-    required=True,
-    metavar="A,B,...",
-    help="The first is tested against the others. MODEL/key=value changes a setting for one row; "
-    "a list goes in brackets.",
-)
+@models_option
 @seeds_option
-@click.option(
-    "--source_check",
-    type=bool,
-    default=True,
-    show_default=True,
-    help="Also run each cross-domain model without its source, and say whether the source helped.",
-)
+@source_check_option
 def compare(
     config_files: tuple[str, ...],
     overrides: dict[str, Any],
-    models: str,
+    models: list[str],
     seeds: int,
     source_check: bool,
 ) -> None:
@@ -36,11 +28,7 @@ def compare(
 
     Repeat the command to resume it. Finished runs are kept.
     """
-    # A comma inside brackets belongs to a list value.
-    names = [name.strip() for name in re.findall(r"(?:[^,\[]|\[[^\]]*\])+", models) if name.strip()]
-    if not names:
-        raise click.UsageError("Name a model in --models.")
-    entries = plan_entries(names, seeds, config_files, overrides, source_check)
+    entries = plan_entries(models, seeds, config_files, overrides, source_check)
     settings = entries[0].runs[0]
     files = ("comparison.csv", "comparison.png", "comparison.pdf")
     folder = study_folder(settings, config_files, "compare", "comparison", *files)

@@ -38,6 +38,13 @@ _ID_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
     show_default=True,
     help="What a user gets whom neither domain knows.",
 )
+@click.option(
+    "--history",
+    type=_ID_FILE,
+    help="More of what people did, for this call: user_id, domain, item_id and any timestamp. "
+    "Its users are served unless others are named.",
+)
+@click.option("--reasons", is_flag=True, help="Add the user's items that did most for each score.")
 def recommend(
     folder: Path,
     topk: int,
@@ -48,6 +55,8 @@ def recommend(
     allow: Path | None,
     block: Path | None,
     unknown_users: str,
+    history: Path | None,
+    reasons: bool,
 ) -> None:
     """Write each user's top items from the run in FOLDER.
 
@@ -59,7 +68,14 @@ def recommend(
     listed = run.read_ids(users, "user_id")
     chosen = [*user, *([] if listed is None else listed)] if user or users else None
     lists = run.lists(
-        chosen, topk, exclude=exclude, allow=allow, block=block, unknown_users=unknown_users
+        chosen,
+        topk,
+        exclude=exclude,
+        allow=allow,
+        block=block,
+        unknown_users=unknown_users,
+        history=history,
+        reasons=reasons,
     )
     lists.inputs += [users] if users else []
     if output:

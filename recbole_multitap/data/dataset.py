@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -15,10 +15,12 @@ ITEM_FACTS = ["title", "category", "brand", "price", "average_rating"]
 
 @dataclass(frozen=True)
 class TextFeatures:
-    """Encoded texts. `index` [ids, slots] gives each id's rows of `table` [texts, width], or -1."""
+    """Encoded texts. `index` [ids, slots] gives each id's rows of `table` [texts, width], or -1.
+    `encoder` holds the settings that would encode further texts alike."""
 
     table: np.ndarray
     index: np.ndarray
+    encoder: Mapping[str, str] = field(default_factory=dict)
 
     def dense(self) -> np.ndarray:
         """[ids, width]: the first text of each id, or zeros."""

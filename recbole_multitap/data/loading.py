@@ -1,6 +1,7 @@
 """From prepared folders to a `Split`, with users and items numbered."""
 
-from dataclasses import replace
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,19 @@ from recbole_multitap.data.dataset import ITEM_FACTS, Dataset, Domain, Personas,
 from recbole_multitap.data.split import DomainSplit, Split
 
 
+@dataclass(frozen=True)
+class DomainTables:
+    """A `DomainSplit` whose users and items still go by their ids. Its `interactions` also mark
+    the held-out ones of the `evaluated` users."""
+
+    name: str
+    interactions: pd.DataFrame
+    items: pd.DataFrame
+    listed: pd.DataFrame
+    counts: Mapping[str, int]
+    day_first: bool | None
+
+
 def load_split(source: DomainFolder, target: DomainFolder, *, personas: bool = False) -> Split:
     """Read a prepared pair. No held-out interaction moves a number that a model sees.
 
@@ -21,15 +35,8 @@ def load_split(source: DomainFolder, target: DomainFolder, *, personas: bool = F
         target: The target's.
         personas: Whether to read the personas and their vectors too.
     """
-    folders = (source, target)
-    tables = [_read_interactions(folder) for folder in folders]
-    both = pd.concat([table.drop(columns="item_id") for table in tables], ignore_index=True)
-    is_visible = (both.part == "train") & ~both.hidden
-    users = _number(both.user_id[both.learnt], both.user_id[is_visible], both.user_id)
-    halves = [_domain(*found, users) for found in zip(folders, tables, strict=True)]
-    evaluated = users.isin(both.user_id[both.evaluated].unique())
-    synthetic = any(folder.record("split").get("synthetic") for folder in folders)
-    split = Split.of(halves[0], halves[1], evaluated, synthetic)
+    synthetic = any(folder.record("split").get("synthetic") for folder in (source, target))
+    split = numbered_split(_read_tables(source), _read_tables(target), synthetic)
     if not personas:
         return split
     data = split.dataset
@@ -37,11 +44,29 @@ def load_split(source: DomainFolder, target: DomainFolder, *, personas: bool = F
     return replace(split, dataset=Dataset(_with_personas(data.target, target), sources))
 
 
-def _read_interactions(folder: DomainFolder) -> pd.DataFrame:
+def numbered_split(source: DomainTables, target: DomainTables, synthetic: bool) -> Split:
+    """Number the users of `source` and `target` together, and their items apart."""
+    tables = [half.interactions.drop(columns="item_id") for half in (source, target)]
+    both = pd.concat(tables, ignore_index=True)
+    is_visible = (both.part == "train") & ~both.hidden
+    users = _number(both.user_id[both.learnt], both.user_id[is_visible], both.user_id)
+    evaluated = users.isin(both.user_id[both.evaluated].unique())
+    return Split.of(_domain(source, users), _domain(target, users), evaluated, synthetic)
+
+
+def _read_tables(folder: DomainFolder) -> DomainTables:
     main = prepared.read_interactions(folder)
     main = main.assign(hidden=False, learnt=main.part == "train", evaluated=main.part != "train")
     others = prepared.read_other_interactions(folder).assign(learnt=False, evaluated=False)
-    return pd.concat([main, others], ignore_index=True).astype({"part": "category"})
+    record = folder.record("split")
+    return DomainTables(
+        folder.name,
+        pd.concat([main, others], ignore_index=True),
+        prepared.read_items(folder),
+        prepared.read_listed(folder)[[*ITEM_FACTS, *DATES]],
+        record["counts"],
+        record["day_first"],
+    )
 
 
 def _number(*groups: pd.Series | pd.Index) -> pd.Index:
@@ -50,8 +75,8 @@ def _number(*groups: pd.Series | pd.Index) -> pd.Index:
     return pd.Index(pd.concat([pd.Series([""], dtype="string"), *ordered]).unique(), dtype=object)
 
 
-def _domain(folder: DomainFolder, interactions: pd.DataFrame, users: pd.Index) -> DomainSplit:
-    items = prepared.read_items(folder)
+def _domain(tables: DomainTables, users: pd.Index) -> DomainSplit:
+    items, interactions = tables.items, tables.interactions.astype({"part": "category"})
     learnt = interactions.item_id[interactions.learnt].unique()
     ids = _number(items.index[items.candidate | items.index.isin(learnt)], interactions.item_id)
     flags = items[["available", "candidate"]].reindex(ids, fill_value=False)
@@ -61,7 +86,9 @@ def _domain(folder: DomainFolder, interactions: pd.DataFrame, users: pd.Index) -
     )
     columns = ["user", "item", "timestamp", "rating", "part", "learnt", "hidden"]
     interactions = interactions[columns].sort_values("user", kind="stable", ignore_index=True)
-    return DomainSplit(folder.name, users, items, interactions, folder.record("split")["counts"])
+    return DomainSplit(
+        tables.name, users, items, interactions, tables.counts, tables.listed, tables.day_first
+    )
 
 
 def _positions(ids: pd.Index, column: pd.Series) -> np.ndarray:

@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from recbole_multitap.data.dataset import Domain, interaction_matrix
+from recbole_multitap.data.dataset import Dataset, Domain, interaction_matrix
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,18 @@ class Query:
 
     user_ids: pd.Index
     history: Mapping[str, pd.DataFrame]
+
+    @classmethod
+    def of(cls, data: Dataset, users: np.ndarray) -> Self:
+        """For the distinct numbers `users`, with the histories that they have in `data`."""
+        places = pd.Index(users)
+
+        def history(domain: Domain) -> pd.DataFrame:
+            found = domain.interactions.assign(user=places.get_indexer(domain.interactions["user"]))
+            return found[found["user"] >= 0]
+
+        domains = (data.target, *data.sources.values())
+        return cls(data.target.users[users], {domain.name: history(domain) for domain in domains})
 
     def __len__(self) -> int:
         return len(self.user_ids)

@@ -16,7 +16,7 @@ from recbole_multitap.data.query import Query
 
 OVERLAPPING, TARGET_ONLY, SOURCE_ONLY = "overlapping", "target_only", "source_only"
 # An item that was rated too low is the user's own too. A late one is in the future of any test.
-_LOW_RATED = {"train": "low_rated_early", "test": "low_rated_late"}
+LOW_RATED = {"train": "low_rated_early", "test": "low_rated_late"}
 _COLUMNS = ["user", "item", "timestamp", "rating"]
 
 
@@ -31,6 +31,9 @@ class DomainSplit:
         interactions: In the order of users. Each has its `part`, and says whether models learn
             from it (`learnt`), and whether it is `hidden` from every feature.
         counts: The evaluated overlapping users, with their items and interactions.
+        listed: By id, the item table's rows that only an update needs.
+        day_first: Whether its files' dates had the day before the month, if they showed that.
+        n_items: Up to the last item that is a candidate or is learnt from.
     """
 
     name: str
@@ -38,12 +41,15 @@ class DomainSplit:
     items: pd.DataFrame
     interactions: pd.DataFrame
     counts: Mapping[str, int] = field(default_factory=dict)
+    listed: pd.DataFrame = field(default_factory=pd.DataFrame)
+    day_first: bool | None = None
+    n_items: int = 0
 
-    @cached_property
-    def n_items(self) -> int:
-        """Up to the last item that is a candidate or is learnt from."""
-        learnt = self.interactions["item"][self.interactions.learnt]
-        return 1 + int(max(np.flatnonzero(self.items.candidate).max(initial=0), learnt.max()))
+    def __post_init__(self) -> None:
+        if not self.n_items:
+            learnt = self.interactions["item"][self.interactions.learnt]
+            last = max(np.flatnonzero(self.items.candidate).max(initial=0), learnt.max())
+            object.__setattr__(self, "n_items", 1 + int(last))
 
     @property
     def candidates(self) -> np.ndarray:
@@ -59,7 +65,7 @@ class DomainSplit:
 
     def owned(self, parts: Collection[str]) -> sparse.csr_array:
         """`matrix`, with the items that `split.min_rating` filtered out of those parts."""
-        return self.matrix([*parts, *(_LOW_RATED[part] for part in parts if part in _LOW_RATED)])
+        return self.matrix([*parts, *(LOW_RATED[part] for part in parts if part in LOW_RATED)])
 
     @cached_property
     def visible(self) -> pd.DataFrame:
@@ -134,7 +140,7 @@ class Split:
         """All that a model may be chosen on."""
 
         def cut(half: DomainSplit) -> DomainSplit:
-            is_test = half.interactions.part.isin(["test", _LOW_RATED["test"]])
+            is_test = half.interactions.part.isin(["test", LOW_RATED["test"]])
             return replace(half, interactions=half.interactions[~is_test])
 
         return replace(self, source=cut(self.source), target=cut(self.target))
@@ -143,7 +149,7 @@ class Split:
         """Changes with the validation interactions of the domain `name`."""
         half = self.domain(name)
         digest = hashlib.sha256()
-        for part in ("valid", _LOW_RATED["train"]):
+        for part in ("valid", LOW_RATED["train"]):
             found = half.part(part)
             found = found.loc[self.evaluated[found["user"]], ["user", "item"]].to_numpy(np.int64)
             # Any item past the `Dataset`'s is a miss, whatever its number.

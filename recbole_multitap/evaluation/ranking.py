@@ -53,6 +53,7 @@ class Ranker:
         seen: [users, at least n_items], with an entry for each item to leave out.
         seed: For breaking ties.
         scores_a_batch: How many scores to hold at once.
+        n_known: The users from this number on are visitors, whose ties are broken alike.
     """
 
     def __init__(
@@ -61,6 +62,7 @@ class Ranker:
         seen: sparse.csr_array,
         seed: int,
         scores_a_batch: int | None = None,
+        n_known: int | None = None,
     ) -> None:
         self.n_items = n_items = len(candidates)
         self._seen = seen[:, :n_items]
@@ -69,6 +71,8 @@ class Ranker:
         random = np.random.default_rng(seed)
         self._tie_order = torch.from_numpy(random.permutation(n_items)).int()
         self._tie_offsets = torch.from_numpy(random.integers(n_items, size=seen.shape[0])).int()
+        if n_known is not None:
+            self._tie_offsets[n_known:] = self._tie_offsets[0]
 
     def top(self, scorer: Scorer, users: np.ndarray, k: int) -> Top:
         """The best `k` items of the numbers `users`, with their scores."""

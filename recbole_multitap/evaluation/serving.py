@@ -11,7 +11,7 @@ from recbole_multitap.data.query import Query
 from recbole_multitap.data.split import SOURCE_ONLY, TARGET_ONLY, Split
 
 # With TARGET_ONLY and SOURCE_ONLY, what a user's list can rest on.
-TRAINED, POPULAR = "trained", "popular"
+TRAINED, HISTORY, POPULAR = "trained", "history", "popular"
 
 
 class Scoring(Protocol):
@@ -19,7 +19,7 @@ class Scoring(Protocol):
 
     def covers(self, query: Query) -> np.ndarray: ...
 
-    def score(self, query: Query) -> Tensor: ...
+    def score(self, query: Query, items: Tensor | None = None) -> Tensor: ...
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,12 @@ class Serving:
         basis[np.flatnonzero(split.dataset.overlapping)] = TRAINED
         basis[~model.covers(everyone)] = POPULAR
         return cls(model, split, basis)
+
+    def with_histories(self, split: Split, users: np.ndarray) -> "Serving":
+        """On a `split` in which the numbers `users` have a history that came with the request."""
+        basis = np.resize(self.basis.astype(object), len(split.target.users))
+        basis[users] = np.where(self.model.covers(split.query(users)), HISTORY, POPULAR)
+        return Serving(self.model, split, basis)
 
     def __call__(self, users: Tensor) -> Tensor:
         covered = self.basis[users.numpy()] != POPULAR

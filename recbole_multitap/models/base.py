@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 from torch import Tensor
 
-from dataset_prep.errors import InputError
 from recbole_multitap.config.settings import TrainingSettings
 from recbole_multitap.data.dataset import Dataset
 from recbole_multitap.data.query import Query
@@ -29,6 +28,8 @@ class Recommender(ABC):
         Config: Its own settings, their defaults and its search space.
         version: Enters the key of every stage and run. Raise it when the same settings and data
             would give other scores.
+        has_id_weights: Whether its weights belong to particular users and items.
+        reads_history: Whether a user's scores follow the `history` of the query.
         data: What it was last fitted on, updated with or loaded for.
         chosen: The settings that `fit` chose from the data.
 
@@ -38,6 +39,8 @@ class Recommender(ABC):
 
     Config: type[ModelConfig] = ModelConfig
     version: ClassVar[int] = 1
+    has_id_weights: ClassVar[bool] = False
+    reads_history: bool = True
     data: Dataset
 
     def __init__(self, settings: TrainingSettings) -> None:
@@ -71,11 +74,9 @@ class Recommender(ABC):
         return scores if items is None else scores[:, items.to(scores.device)]
 
     def update(self, data: Dataset) -> Self:
-        """Serve from `data` from now on, with the settings and weights that `fit` found."""
-        raise InputError(
-            f"{self.settings.model} has weights for each user and item, so it cannot take new data "
-            "without training. Run it again."
-        )
+        """Serve from `data` from now on, with the settings and weights that `fit` found. A model
+        that `has_id_weights` does that through `Frozen`."""
+        raise NotImplementedError
 
     def state(self) -> State:
         """All that `load` needs beside the settings and the data."""
@@ -84,6 +85,15 @@ class Recommender(ABC):
     @abstractmethod
     def load(self, data: Dataset, state: State) -> Self:
         """Become the model that was fitted on `data` and gave `state`, on the CPU."""
+
+    def load_weights(self, state: State) -> Self:
+        """Take from `state` only what `update` needs."""
+        return self
+
+    def similarity(self, items: np.ndarray) -> Tensor | None:
+        """[items, the target's items] for the numbers `items`, or None if it has no such notion.
+        Higher is more alike, and -inf is for a pair that it cannot compare."""
+        return None
 
     def vectors(self, query: Query) -> tuple[Tensor, Tensor] | None:
         """Those of the users of `query` and of all items, where scores are their inner products."""

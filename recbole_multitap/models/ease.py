@@ -64,6 +64,8 @@ class EASE(ClosedFormModel):
         # Symmetric, so the transpose is the same matrix in the order that row look-ups want.
         self._inverse = torch.cholesky_inverse(torch.linalg.cholesky(gram)).T.contiguous()
         self._known, self._buyers = known, known.T.tocsr()[:n_items]
+        graph = sparse.block_array([[None, known.T], [known, None]])
+        self._components = connected_components(graph, directed=False)
         if self._by_users:
             blocks = range(0, n_items, _ITEMS_A_BLOCK)
             self._diagonal = 1 - torch.cat(list(map(self._leverage, blocks)))
@@ -81,8 +83,7 @@ class EASE(ClosedFormModel):
 
     def covers(self, query: Query) -> np.ndarray:
         """Every score is 0 unless a chain of shared users leads to a target item that is new."""
-        graph = sparse.block_array([[None, self._known.T], [self._known, None]])
-        count, labels = connected_components(graph, directed=False)
+        count, labels = self._components
         columns, target = np.arange(self._known.shape[1]), self.data.target
         component = sparse.csr_array(
             (np.ones(len(columns)), (columns, labels[columns])), (len(columns), count)
@@ -91,7 +92,15 @@ class EASE(ClosedFormModel):
         return (self._rows(query) @ component > 0) @ sizes > query.matrix(target).sum(1)
 
     def score_all(self, query: Query) -> Tensor:
-        rows, n_items = self._rows(query), self.data.target.n_items
+        return self._scores(self._rows(query))
+
+    def similarity(self, items: np.ndarray) -> Tensor:
+        """The weight of each of `items` in every item's regression, where that is positive."""
+        weights = self._scores(sparse.eye_array(self._known.shape[1], dtype="f4").tocsr()[items])
+        return weights.masked_fill_(weights <= 1e-7, -torch.inf)
+
+    def _scores(self, rows: sparse.csr_array) -> Tensor:
+        n_items = self.data.target.n_items
         own = torch.from_numpy(rows[:, :n_items].toarray())
         if self._by_users:
             weights = SparseMatrix(rows @ self._known.T)(self._inverse)

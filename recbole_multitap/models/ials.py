@@ -34,6 +34,8 @@ class IALSConfig(ModelConfig):
 
 class IALS(IdVectorModel, ClosedFormModel):
     Config = IALSConfig
+    # Solving it again is quick, and needs no validation.
+    has_id_weights = False
 
     def update(self, data: Dataset) -> Self:
         from implicit.cpu.als import AlternatingLeastSquares

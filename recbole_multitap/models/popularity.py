@@ -32,7 +32,12 @@ class Pop(ClosedFormModel, VectorModel):
         return self
 
     def covers(self, query: Query) -> np.ndarray:
-        return self.data.numbers(query.user_ids) > 0
+        domains = (self.data.target, *self.data.sources.values())
+        is_known = self.data.numbers(query.user_ids) > 0
+        return np.any([is_known, *map(query.has_history, domains)], 0)
+
+    def similarity(self, items: np.ndarray) -> None:
+        return None
 
     def user_vectors(self, query: Query) -> Tensor:
         return torch.ones(len(query), 1)

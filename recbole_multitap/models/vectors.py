@@ -12,6 +12,7 @@ from recbole_multitap.data.query import Query
 from recbole_multitap.evaluation.ranking import inner_products
 from recbole_multitap.models.base import Recommender, State
 from recbole_multitap.models.layers.fold_in import FoldIn
+from recbole_multitap.models.layers.sparse import cosines
 
 
 class VectorModel(Recommender):
@@ -29,10 +30,20 @@ class VectorModel(Recommender):
     def score_all(self, query: Query) -> Tensor:
         return inner_products(*self.vectors(query))
 
+    def score(self, query: Query, items: Tensor | None = None) -> Tensor:
+        if items is None:
+            return self.score_all(query)
+        return inner_products(self.user_vectors(query), self.item_vectors[items])
+
+    def similarity(self, items: np.ndarray) -> Tensor | None:
+        return cosines(self.item_vectors, items)
+
 
 class IdVectorModel(VectorModel):
     """Has a trained vector for each user of the target. Anyone else's is folded in from their
     history: in the target if they have one there, since that is the nearer evidence."""
+
+    has_id_weights = True
 
     def keep_vectors(
         self, data: Dataset, users: Tensor, items: Tensor, source: FoldIn | None = None
@@ -63,11 +74,21 @@ class IdVectorModel(VectorModel):
         numbers = self.data.numbers(query.user_ids)
         has_vector = self.data.target.active[numbers]
         vectors = self._user_vectors[torch.from_numpy(numbers * has_vector)]
+        in_target = self._fold_ins["target"]
+        history, trained_on = query.matrix(self.data.target), self.data.target.matrix[numbers]
+        differs = has_vector & (np.diff((history != trained_on).indptr) > 0)
+        if differs.any() and in_target.weight is not None:
+            # A trained vector moves as far as the new history would move a folded-in one.
+            now, then = (in_target(m[differs], numbers[differs]) for m in (history, trained_on))
+            vectors[differs] += now - then
         for fold_in in self._fold_ins.values():
             if not has_vector.all() and (folded := ~has_vector & fold_in.covers(query)).any():
-                vectors[folded] = fold_in(query, numbers)[folded]
+                vectors[folded] = fold_in(query.matrix(fold_in.domain), numbers)[folded]
                 has_vector |= folded
         return vectors
+
+    def similarity(self, items: np.ndarray) -> Tensor:
+        return cosines(self.item_vectors, items, self.data.target.popularity > 0)
 
     def state(self) -> State:
         state = {f"{role}_fold_in": found.tensors() for role, found in self._fold_ins.items()}

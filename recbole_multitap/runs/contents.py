@@ -13,14 +13,19 @@ from safetensors.torch import load
 from torch import Tensor
 
 from dataset_prep.store.files import replacing
-from recbole_multitap.config.settings import TrainingSettings
+from recbole_multitap.config.settings import Settings, TrainingSettings
 from recbole_multitap.data.split import DomainSplit, Split
+from recbole_multitap.data.titles import EncodedTitles, distinct_titles
 from recbole_multitap.evaluation.serving import Serving
-from recbole_multitap.models.base import Recommender
-from recbole_multitap.models.registry import create_model
+from recbole_multitap.models.base import Recommender, State
+from recbole_multitap.models.frozen import Frozen
+from recbole_multitap.models.registry import create_model, model_config
 from recbole_multitap.runtime.tensor_files import write_tensors
 
+# Starts the names of the tables that a `Frozen` model was trained on.
+FITTED = "fitted_"
 _PROFILE = ["writer", "levels", "personas", "attention"]
+_ROLES = ("source", "target")
 
 
 def write_contents(
@@ -34,62 +39,143 @@ def write_contents(
         serving: Its split, and the basis of each user's list.
         tested: The lists that were tested, by segment.
     """
-    split, state = serving.split, model.state()
-    users = {"user_id": split.target.users, "basis": serving.basis, "evaluated": split.evaluated}
-    tables, profiles = {"users": pd.DataFrame(users)}, model.profiles(split.query())
-    facts: dict[str, Any] = {"state": list(state)}
-    for role, domain in (("source", split.source), ("target", split.target)):
-        facts[role] = {"name": domain.name, "counts": domain.counts}
-        tables[f"{role}_items"] = domain.items.reset_index()
-        tables[f"{role}_interactions"] = domain.interactions
+    split = serving.split
+    profiles = model.profiles(split.query())
+    for role, domain in zip(_ROLES, (split.source, split.target), strict=True):
         if domain.name in profiles:
             texts = profiles[domain.name].reindex(columns=_PROFILE).rename_axis("user_id")
-            tables[f"{role}_personas"] = texts.map(json.dumps, na_action="ignore").reset_index()
-    for name, table in tables.items():
-        with replacing(folder / f"{name}.parquet") as partial:
-            table.to_parquet(partial, index=False)
+            _write_table(folder, f"{role}_personas", texts.map(json.dumps, na_action="ignore"))
     lists = {segment: torch.from_numpy(items) for segment, items in tested.items()}
-    for name, members in {**state, "tested": lists}.items():
-        tensors = {key: tensor.cpu().contiguous() for key, tensor in members.items()}
-        write_tensors(folder / f"{name}.safetensors", tensors)
+    _write_group(folder, "tested", lists)
+    return write_split(folder, split, serving.basis) | write_model(folder, model)
+
+
+def write_split(
+    folder: Path, split: Split, basis: np.ndarray | None = None, prefix: str = ""
+) -> dict[str, Any]:
+    """The tables of `split`, with each user's `basis`, under names that start with `prefix`."""
+    users = pd.DataFrame({"basis": basis, "evaluated": split.evaluated}, split.target.users)
+    _write_table(folder, f"{prefix}users", users.rename_axis("user_id"))
+    facts = {}
+    for role, half in zip(_ROLES, (split.source, split.target), strict=True):
+        facts[prefix + role] = {
+            "name": half.name,
+            "counts": half.counts,
+            "day_first": half.day_first,
+        }
+        for kind in ("items", "listed", "interactions"):
+            _write_table(folder, f"{prefix}{role}_{kind}", getattr(half, kind))
     return facts
+
+
+def write_model(folder: Path, model: Recommender) -> dict[str, Any]:
+    """The state of `model`, and the embeddings of the titles that it read."""
+    state = model.state()
+    for name, tensors in state.items():
+        _write_group(folder, name, tensors)
+    if titles := EncodedTitles.of(model.data, model.config.reads_titles):
+        _write_group(folder, "titles", {"table": torch.from_numpy(titles.table)})
+    return {"state": list(state), "title_encoder": titles.encoder if titles else None}
+
+
+def _write_table(folder: Path, name: str, table: pd.DataFrame) -> None:
+    with replacing(folder / f"{name}.parquet") as partial:
+        table.reset_index(drop=table.index.name is None).to_parquet(partial, index=False)
+
+
+def _write_group(folder: Path, name: str, tensors: Mapping[str, Tensor]) -> None:
+    contiguous = {key: tensor.cpu().contiguous() for key, tensor in tensors.items()}
+    write_tensors(folder / f"{name}.safetensors", contiguous)
 
 
 class Contents:
     """Reads the files of `folder` as they are needed. `record` is its checked `run.json`."""
 
     def __init__(self, folder: Path, record: dict[str, Any]) -> None:
-        self.record, self._folder = record, folder
+        self.record, self.folder = record, folder
         self.users = self._table("users").set_index("user_id")
+
+    @property
+    def stored(self) -> "Contents":
+        """The contents that lie in `folder`."""
+        return self
+
+    def require_current(self, feature: str) -> None:
+        """Raise if the run is too old for `feature`."""
+
+    @cached_property
+    def settings(self) -> Settings:
+        return Settings.model_validate(self.record["settings"] | self.record["training"])
 
     @cached_property
     def split(self) -> Split:
         """The run's users, items and interactions, without their texts' vectors."""
-        source, target = map(self._domain, ("source", "target"))
-        return Split.of(source, target, self.users.evaluated.to_numpy(), synthetic=False)
+        return self._split(self.users, "")
 
-    def _domain(self, role: str) -> DomainSplit:
-        return DomainSplit(
-            users=self.users.index,
-            items=self._table(f"{role}_items").set_index("item_id"),
-            interactions=self._table(f"{role}_interactions"),
-            **self.record[role],
+    @cached_property
+    def fitted(self) -> Split:
+        """The split that the model's state belongs to."""
+        if f"{FITTED}target" not in self.record:
+            return self.split
+        return self._split(self._table(f"{FITTED}users").set_index("user_id"), FITTED)
+
+    def _split(self, users: pd.DataFrame, prefix: str) -> Split:
+        source, target = (
+            DomainSplit(
+                users=users.index,
+                items=self._table(f"{prefix}{role}_items").set_index("item_id"),
+                listed=self._table(f"{prefix}{role}_listed").set_index("item_id"),
+                interactions=self._table(f"{prefix}{role}_interactions"),
+                **self.record[prefix + role],
+            )
+            for role in _ROLES
         )
+        return Split.of(source, target, users.evaluated.to_numpy(), synthetic=False)
+
+    @property
+    def state(self) -> State:
+        # A run holds a model's weights for RecBole-CDR's sake even where serving needs none.
+        return _LazyState(self, self.record["state"])
+
+    @cached_property
+    def fitted_model(self) -> Recommender:
+        """The model on the data of `fitted`."""
+        settings = TrainingSettings.model_validate(self.record["training"])
+        return create_model(settings).load(self.fitted.dataset, self.state)
 
     @cached_property
     def model(self) -> Recommender:
-        """As it was fitted."""
-        # A run holds a model's weights for RecBole-CDR's sake even where serving needs none.
-        state = _LazyState(self, self.record["state"])
-        settings = TrainingSettings.model_validate(self.record["training"])
-        return create_model(settings).load(self.split.dataset, state)
+        """The model on the data of `split`."""
+        if self.fitted is self.split:
+            return self.fitted_model
+        return Frozen(self.fitted_model).update(self.split.dataset)
+
+    @property
+    def model_files(self) -> list[str]:
+        """The names of the files that hold the model's state and its personas."""
+        names = [f"{group}.safetensors" for group in self.record["state"]]
+        names += [f"{role}_personas.parquet" for role in _ROLES]
+        return [name for name in names if name in self.record["files"]]
+
+    @cached_property
+    def titles(self) -> EncodedTitles | None:
+        """Those that the model read."""
+        if self.record["title_encoder"] is None:
+            return None
+        texts = distinct_titles(self.split.dataset, model_config(self.settings).reads_titles)[1]
+        table = self.tensors("titles")["table"].numpy()
+        return EncodedTitles(texts, table, self.record["title_encoder"])
 
     def tensors(self, name: str) -> dict[str, Tensor]:
-        """The group `name` of the model's state, or the `tested` lists."""
-        return load((self._folder / f"{name}.safetensors").read_bytes())
+        """The group `name` of the model's state, the `titles`, or the `tested` lists."""
+        return load((self.folder / f"{name}.safetensors").read_bytes())
 
     def profile(self, role: str, user: str) -> dict[str, Any] | None:
         """The `user`'s writer, levels, personas and attention in one domain, if there are any."""
+        if self.record.get("updated") and not isinstance(self.model, Frozen):
+            # They follow the data, and working out everyone's would slow each update.
+            found = self._profiles.get(getattr(self.split, role).name, pd.DataFrame())
+            return {"attention": {}} | found.loc[user].to_dict() if user in found.index else None
         if f"{role}_personas.parquet" not in self.record["files"]:
             return None
         found = self._table(f"{role}_personas", filters=[("user_id", "==", user)])
@@ -97,8 +183,12 @@ class Contents:
             return None
         return {"attention": {}} | found[_PROFILE].iloc[0].dropna().map(json.loads).to_dict()
 
+    @cached_property
+    def _profiles(self) -> dict[str, pd.DataFrame]:
+        return self.model.profiles(self.split.query())
+
     def _table(self, name: str, **options: Any) -> pd.DataFrame:
-        return pd.read_parquet(self._folder / f"{name}.parquet", **options)
+        return pd.read_parquet(self.folder / f"{name}.parquet", **options)
 
 
 class _LazyState(dict[str, Mapping[str, Tensor]]):

@@ -50,7 +50,7 @@ class RunFolder:
         """False if the run `key` is finished here, and not to be replaced by `overwrite`. Anything
         else that would be lost is an error."""
         if not overwrite and self.result.exists() and self.record.exists():
-            cure = "Choose another --output_dir, or give `run` --overwrite=true."
+            cure = "Choose another --output_dir, or give --overwrite=true."
             try:
                 record = self.open()
             except InputError as error:
@@ -107,7 +107,7 @@ class RunFolder:
     def open(self) -> dict[str, Any]:
         """The record of a finished run, once every file is known to be as it was written."""
         if not self.result.exists() and self._work.exists():
-            raise InputError(f"{self.path} is unfinished. Repeat its `multitap run` to resume it.")
+            raise InputError(f"{self.path} is unfinished. Repeat its command to resume it.")
         if not self.record.is_file():
             raise InputError(f"{self.path} is not a run folder: it has no run.json.")
         record = self._whole_record()

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from dataset_prep.errors import InputError
 from dataset_prep.personas.database import CATEGORY_CRITERIA
 from dataset_prep.split.availability import DATES
 from recbole_multitap.config.settings import TrainingSettings
@@ -25,7 +26,7 @@ from recbole_multitap.models.multitap_plus.factors import (
     Features,
     Matrix,
     PairFeature,
-    product_with,
+    Product,
 )
 from recbole_multitap.models.multitap_plus.model import MultiTAPPlus
 from recbole_multitap.models.popularity import Pop
@@ -45,6 +46,12 @@ _PAIR_FEATURES = (
 
 
 class Format2Contents(Contents):
+    def require_current(self, feature: str) -> None:
+        raise InputError(
+            f"{self.folder} is from release 0.2.0, and lacks what {feature} needs. Train it again "
+            "with `multitap run`, into another --output_dir."
+        )
+
     @cached_property
     def split(self) -> Split:
         source, target = map(self._domain, ("source", "target"))
@@ -105,7 +112,7 @@ class _StoredFeatures(MultiTAPPlus):
         stored = state["signals"]
         chains = (stored[f"pair/{name}"] for name in _PAIR_FEATURES if f"pair/{name}" in stored)
         factors = ([_matrix(stored, f"factor/{number}") for number in chain] for chain in chains)
-        pair = [PairFeature(first, list(map(product_with, rest))) for first, *rest in factors]
+        pair = [PairFeature(first, list(map(Product, rest))) for first, *rest in factors]
         self.data, self._features = data, Features(pair, stored["user"], stored["item"])
         return self
 

@@ -1,6 +1,7 @@
 """Recommendation lists in the user's own ids, computed a batch at a time."""
 
 import logging
+import threading
 from collections import Counter
 from collections.abc import Collection, Iterator
 from pathlib import Path
@@ -17,6 +18,7 @@ from dataset_prep.store.ownership import exporting
 from dataset_prep.store.recognise import is_exported_lists
 from recbole_multitap.evaluation.ranking import Ranker
 from recbole_multitap.evaluation.serving import Serving
+from recbole_multitap.runs.reasons import find_reasons
 from recbole_multitap.runs.spreadsheet import guard_ids, guard_text
 
 log = logging.getLogger("multitap")
@@ -32,11 +34,15 @@ SCHEMA = pa.schema(
         "title": pa.string(),
     }
 )
+_REASONS = ("reasons", "reason_title")
+# Requests take turns. Models and pandas fill caches on first use, RecBole's need names put back
+# into NumPy, and one request keeps the cores busy anyway.
+ONE_AT_A_TIME = threading.RLock()
 
 
 class Lists:
-    """Iterates as DataFrames of whole users. The arguments are those of `Run.recommend`, and the
-    `inputs` are files that `write` may not replace.
+    """Iterates as DataFrames of whole users. The arguments are those of `Run.recommend`. The
+    `inputs` are files that `write` may not replace, and `n_known` is as for `Ranker`.
 
     Attributes:
         served: The users, counted by the basis of their lists. The wholly unknown ones are under
@@ -53,7 +59,9 @@ class Lists:
         allow: pd.Index | None = None,
         block: pd.Index | None = None,
         unknown_users: str = "popular",
+        reasons: bool = False,
         inputs: Collection[Path] = (),
+        n_known: int | None = None,
     ) -> None:
         if k < 1:
             raise InputError(f"A list needs at least one item, not {k}.")
@@ -63,7 +71,11 @@ class Lists:
         self._k, self._serving, self.inputs = min(k, target.n_items), serving, list(inputs)
         self._items = target.items
         candidates, seen = self._allowed(allow, block), target.owned(_parts(exclude))
-        self._ranker = Ranker(candidates, seen, seed)
+        self._ranker = Ranker(candidates, seen, seed, n_known=n_known)
+        self._reasons = _REASONS if reasons else ()
+        self._schema = pa.schema(
+            [*SCHEMA, *(pa.field(name, pa.string()) for name in self._reasons)]
+        )
 
         ids = target.users[1:] if users is None else users
         # An unknown user is scored as the padding user, who has no history and gets popular items.
@@ -86,7 +98,7 @@ class Lists:
         return (table.to_pandas() for table in self._tables())
 
     def to_frame(self) -> pd.DataFrame:
-        frame = pa.concat_tables([SCHEMA.empty_table(), *self._tables()]).to_pandas()
+        frame = pa.concat_tables([self._schema.empty_table(), *self._tables()]).to_pandas()
         frame.attrs["served"] = self.served
         return frame
 
@@ -104,12 +116,12 @@ class Lists:
             writers[path.suffix.lower()](file)
 
     def write_csv(self, file: BinaryIO) -> None:
-        file.write(",".join(SCHEMA.names).encode() + b"\n")
+        file.write(",".join(self._schema.names).encode() + b"\n")
         for table in self._tables(for_spreadsheet=True):
             csv.write_csv(table, file, csv.WriteOptions(include_header=False))
 
     def _write_parquet(self, file: BinaryIO) -> None:
-        with parquet.ParquetWriter(file, SCHEMA) as writer:
+        with parquet.ParquetWriter(file, self._schema) as writer:
             for table in self._tables():
                 writer.write_table(table)
 
@@ -126,9 +138,11 @@ class Lists:
             )
         step = max(1, ROWS_A_BATCH // self._k)
         for start in range(0, len(self._numbers), step):
-            top, scores = self._ranker.top(
-                self._serving, self._numbers[start : start + step], self._k
-            )
+            users = self._numbers[start : start + step]
+            with ONE_AT_A_TIME:
+                top, scores = self._ranker.top(self._serving, users, self._k)
+                found = find_reasons(self._serving, users, top) if self._reasons else {}
+            reasons = [pa.array(found[name], pa.string()) for name in self._reasons]
             rows, places = top.nonzero()
             items = top[rows, places]
             columns = [
@@ -137,8 +151,9 @@ class Lists:
                 item_ids.take(items),
                 scores[rows, places],
                 titles.take(items),
+                *(map(guard_text, reasons) if for_spreadsheet else reasons),
             ]
-            yield pa.table(columns, schema=SCHEMA)
+            yield pa.table(columns, schema=self._schema)
 
     def _allowed(self, allow: pd.Index | None, block: pd.Index | None) -> np.ndarray:
         allowed, known = self._serving.split.target.candidates.copy(), self._items.index
@@ -161,7 +176,7 @@ class Lists:
 
 
 def _holds_lists_or_nothing(path: Path) -> bool:
-    return not path.stat().st_size or is_exported_lists(path)
+    return not path.stat().st_size or is_exported_lists(path, *_REASONS)
 
 
 def _parts(exclude: str | Collection[str]) -> set[str]:

@@ -19,6 +19,10 @@ from recbole_multitap.models.registry import config_class, resolve_model
 log = logging.getLogger("multitap")
 
 DEFAULT_MODEL: str = Settings.model_fields["model"].default
+_OPEN_TO_UPDATES = (
+    *("source_domain", "target_domain", "id_matching"),
+    *("data_path", "budget", "use_gpu", "gpu_id", "show_progress"),
+)
 
 
 @dataclass(frozen=True)
@@ -57,6 +61,26 @@ def load_settings(
     quiet = presets.keys() - own.keys() - typed.keys() - {"persona"}
     report_unread(checked.settings.model, [key for key in checked.unread if key not in quiet])
     return checked.settings
+
+
+def with_reading_changes(settings: Settings, overrides: Mapping[str, Any]) -> Settings:
+    """A finished run's `settings`, with `overrides` of those that an update may change."""
+    changes = merge({}, overrides)
+    for key in sorted(changes.keys() - set(_OPEN_TO_UPDATES)):
+        raise InputError(
+            f"An update has no setting '{key}'.{suggest(key, _OPEN_TO_UPDATES)} It can change "
+            f"{', '.join(_OPEN_TO_UPDATES)}."
+        )
+    values = settings.model_dump(mode="json")
+    if device := {key: changes[key] for key in ("use_gpu", "gpu_id") if key in changes}:
+        changes["encoder"] = device
+    try:
+        changed = Settings.model_validate(merge(values, changes))
+    except ValidationError as error:
+        raise InputError(_explain(error.errors()[0], setting_names(Settings))) from None
+    if [d.dataset for d in changed.domains] != [d.dataset for d in settings.domains]:
+        raise InputError("An update cannot rename a domain. Leave out dataset.")
+    return changed
 
 
 def require_read(checked: Checked, keys: Collection[str]) -> None:

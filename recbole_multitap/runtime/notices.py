@@ -21,3 +21,17 @@ def without_repeats(said: set[str], level: int = logging.NOTSET) -> Iterator[Non
         yield
     finally:
         log.removeFilter(is_new)
+
+
+@contextmanager
+def silenced() -> Iterator[None]:
+    """Within it, every message is dropped."""
+
+    def never(record: logging.LogRecord) -> bool:
+        return False
+
+    log.addFilter(never)
+    try:
+        yield
+    finally:
+        log.removeFilter(never)

@@ -21,7 +21,7 @@ from recbole_multitap.host.metrics import measure_each_user
 from recbole_multitap.runs.contents import Contents
 from recbole_multitap.runs.folder import RunFolder
 from recbole_multitap.studies.entries import Entry
-from recbole_multitap.studies.statistics import ALPHA, holm, paired_p
+from recbole_multitap.studies.statistics import ALPHA, difference_interval, holm, paired_p
 from recbole_multitap.studies.worker import RunFailed, Worker
 
 log = logging.getLogger("multitap")
@@ -135,7 +135,7 @@ def summarise(
     for (label, _, _, column), p in zip(tests, holm(raw), strict=True):
         table.loc[label, column] = p
     verdicts = {
-        label: _verdict(table.loc[label], table.loc[other], k)
+        label: _verdict(table.loc[label], by_user[label], by_user[other], k)
         for label, other, kind in pairs
         if kind == "source_p"
     }
@@ -188,11 +188,18 @@ def _shares(segment: Mapping[str, Any]) -> dict[str, float]:
     }
 
 
-def _verdict(row: pd.Series, control: pd.Series, k: int) -> str:
-    signs = {np.sign(row[m] - control[m]) for m in METRICS if row[f"{m}_source_p"] < ALPHA}
+def _verdict(row: pd.Series, users: pd.DataFrame, control: pd.DataFrame, k: int) -> str:
+    """`users` and `control` hold each user's metrics with the source and without it."""
+    gains = users.mean() - control.mean()
+    signs = {np.sign(gains[m]) for m in METRICS if row[f"{m}_source_p"] < ALPHA}
     finding = {(1,): "helped", (-1,): "hurt"}.get(tuple(signs), "made no clear difference")
-    evidence = "; ".join(
-        f"{m}@{k} {row[m]:.2%} against {control[m]:.2%} without it, p = {row[f'{m}_source_p']:.2g}"
-        for m in METRICS
-    )
-    return f"the source {finding} ({evidence})"
+
+    def evidence(metric: str) -> str:
+        low, high = difference_interval(users[metric].to_numpy(), control[metric].to_numpy())
+        return (
+            f"{metric}@{k} {row[metric]:.2%} against {control[metric].mean():.2%} without it, "
+            f"95% interval of the difference {100 * low:+.2f} to {100 * high:+.2f} points, "
+            f"p = {row[f'{metric}_source_p']:.2g}"
+        )
+
+    return f"the source {finding} ({'; '.join(map(evidence, METRICS))})"

@@ -12,6 +12,9 @@ from recbole_multitap.host.finding import trust
 from recbole_multitap.models.registry import config_class, model_config, resolve_model
 from recbole_multitap.runs.settings import load_settings, report_unread
 
+# The model that a backtest calls bestsellers.
+BESTSELLERS = "RecentPop"
+
 
 @dataclass(frozen=True)
 class Entry:

@@ -12,6 +12,8 @@ from matplotlib.figure import Figure
 from matplotlib.font_manager import get_font_names
 
 BLUE, ORANGE, GREY = "#0072b2", "#d55e00", "#9aa5b1"
+# Okabe and Ito's, which colour-blind readers can tell apart.
+LINE_COLOURS = (BLUE, ORANGE, "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
 _STYLE: dict[Any, Any] = {
     "font.size": 9,
     "axes.titlesize": 9,

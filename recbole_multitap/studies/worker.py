@@ -26,10 +26,11 @@ class RunFailed(Exception):
 
 
 class Worker:
-    """One process serves run after run, since imports take seconds. All share one `budget`."""
+    """One process serves run after run, since imports take seconds. All share one `budget`,
+    which holds what is left of it."""
 
     def __init__(self, runs_path: Path, budget: float) -> None:
-        self._runs_path, self._budget = runs_path, budget
+        self._runs_path, self.budget = runs_path, budget
         self._pool = self._start()
 
     @staticmethod
@@ -43,14 +44,14 @@ class Worker:
         self._pool.shutdown(cancel_futures=True)
 
     def run(self, settings: Settings) -> Path:
-        settings = settings.model_copy(update={"budget": self._budget, "output_dir": None})
+        settings = settings.model_copy(update={"budget": self.budget, "output_dir": None})
         try:
             outcome, spent = self._pool.submit(_attempt, settings, self._runs_path).result()
         except BrokenProcessPool:
             # What it had spent is unknown, so nothing more may be.
-            self._pool, self._budget = self._start(), 0.0
+            self._pool, self.budget = self._start(), 0.0
             raise RunFailed("its process died, most likely for lack of memory") from None
-        self._budget = max(self._budget - spent, 0.0)
+        self.budget = max(self.budget - spent, 0.0)
         if isinstance(outcome, str):
             raise RunFailed(outcome)
         return outcome

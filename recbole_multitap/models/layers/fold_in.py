@@ -4,6 +4,7 @@ Some users have both a trained vector and the evidence that such a user has. A r
 that evidence to the vector, fitted on them, carries over to the others.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -18,7 +19,29 @@ from recbole_multitap.models.layers.sparse import unit_rows
 
 _PENALTIES = np.logspace(0, 5, 11)
 # A few hundred inputs need no more.
-_MOST_USERS = 10_000
+_MOST_EXAMPLES = 10_000
+
+
+def ridge(
+    evidence: Callable[[np.ndarray], Tensor | np.ndarray], vectors: Tensor, known: np.ndarray
+) -> tuple[Tensor, Tensor]:
+    """The weight and bias that lead from evidence to vectors, with a cross-validated penalty.
+
+    Args:
+        evidence: Gives a row for each of some numbers.
+        vectors: A row for each number.
+        known: The numbers that have both.
+    """
+    from sklearn.linear_model import RidgeCV
+    from sklearn.preprocessing import StandardScaler
+
+    known = np.random.default_rng(0).permutation(known)[:_MOST_EXAMPLES]
+    inputs = torch.as_tensor(evidence(known)).double().numpy()
+    scaler = StandardScaler().fit(inputs)
+    fitted = RidgeCV(_PENALTIES).fit(scaler.transform(inputs), vectors[known].numpy())
+    weight = fitted.coef_.reshape(vectors.shape[1], -1) / scaler.scale_
+    bias = fitted.intercept_ - weight @ scaler.mean_
+    return torch.tensor(weight).float(), torch.tensor(bias).float()
 
 
 @dataclass(frozen=True)
@@ -41,28 +64,20 @@ class FoldIn:
 
     def fitted(self, vectors: Tensor, has_vector: np.ndarray) -> Self:
         """Fit to the target `vectors` of those users whom the mask `has_vector` marks."""
-        from sklearn.linear_model import RidgeCV
-        from sklearn.preprocessing import StandardScaler
-
         known = np.flatnonzero(has_vector & self.domain.active)
         if len(known) < 2:
             return self
-        known = np.random.default_rng(0).permutation(known)[:_MOST_USERS]
-        evidence = self._evidence(self.domain.matrix[known], known).double().numpy()
-        scaler = StandardScaler().fit(evidence)
-        ridge = RidgeCV(_PENALTIES).fit(scaler.transform(evidence), vectors[known].numpy())
-        weight = ridge.coef_.reshape(vectors.shape[1], -1) / scaler.scale_
-        bias = ridge.intercept_ - weight @ scaler.mean_
-        return replace(self, weight=torch.tensor(weight).float(), bias=torch.tensor(bias).float())
+        weight, bias = ridge(lambda u: self._evidence(self.domain.matrix[u], u), vectors, known)
+        return replace(self, weight=weight, bias=bias)
 
     def covers(self, query: Query) -> np.ndarray:
         """[users], true for those with an item that the model was trained on."""
         return query.has_history(self.domain, self.domain.popularity > 0) & (self.bias is not None)
 
-    def __call__(self, query: Query, numbers: np.ndarray) -> Tensor:
-        """[users, d] for those of `query`, whose `numbers` are 0 where they are unknown."""
+    def __call__(self, history: sparse.csr_array, numbers: np.ndarray) -> Tensor:
+        """[users, d] from their `history` [users, items], and `numbers` that are 0 if unknown."""
         assert self.weight is not None
-        evidence = self._evidence(query.matrix(self.domain), numbers)
+        evidence = self._evidence(history, numbers)
         return torch.nn.functional.linear(evidence, self.weight, self.bias)
 
     def tensors(self) -> dict[str, Tensor]:

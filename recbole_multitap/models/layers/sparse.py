@@ -54,6 +54,20 @@ def unit_rows(matrix: Matrix, norm: int = 2) -> Matrix:
     return scaled if isinstance(matrix, np.ndarray) else sparse.csr_array(scaled)
 
 
+def cosines(vectors: Tensor, items: np.ndarray, is_meant: np.ndarray | bool = True) -> Tensor:
+    """[items, all]: the cosines of the rows `items` of `vectors` with every row.
+
+    A pair is -inf if either vector is zero, or is not marked in `is_meant`.
+
+    Example:
+        >>> cosines(torch.tensor([[0.0, 0], [1, 0], [0, 2]]), np.array([1])).tolist()
+        [[-inf, 1.0, 0.0]]
+    """
+    units = functional.normalize(vectors.detach().float().cpu(), dim=1)
+    is_void = torch.from_numpy(~(units.any(1).numpy() & is_meant))
+    return (units[items] @ units.T).masked_fill_(is_void[items, None] | is_void, -torch.inf)
+
+
 def csr_tensors(matrix: sparse.csr_array, name: str) -> dict[str, Tensor]:
     """`matrix` as tensors whose names start with `name`."""
     return {f"{name}/{part}": torch.tensor(getattr(matrix, part)) for part in (*_CSR, "shape")}

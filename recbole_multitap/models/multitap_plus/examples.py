@@ -8,6 +8,7 @@ from scipy import sparse
 from torch import Tensor
 
 from recbole_multitap.data.dataset import interaction_matrix
+from recbole_multitap.data.query import Query
 from recbole_multitap.models.multitap_plus.content import Content
 from recbole_multitap.models.multitap_plus.features import DomainStatistics, FeatureExtractor
 from recbole_multitap.models.multitap_plus.windows import Window
@@ -52,7 +53,7 @@ def sample_examples(
     users = np.concatenate([warm[: USERS_A_WINDOW[0]], cold[: USERS_A_WINDOW[1]]])
 
     extractor = FeatureExtractor(window.data, content, window.clock)
-    features = extractor(window.query(users))
+    features = extractor(Query.of(window.data, users))
     is_hard = [
         f.domain == "target" and f.name in _HARD_NEGATIVES_BY for f in extractor.table["pair"]
     ]

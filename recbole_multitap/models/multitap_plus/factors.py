@@ -1,6 +1,6 @@
 """The features of a batch of users, as factors and never as a value for every user and item."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -13,18 +13,24 @@ from recbole_multitap.models.layers.sparse import SparseMatrix
 from recbole_multitap.models.multitap_plus.network import Network
 
 Matrix: TypeAlias = np.ndarray | sparse.sparray
-Product: TypeAlias = Callable[[Tensor], Tensor]
 
 _PAIRS_A_BLOCK = 2**20
 # Few enough for the hidden layer to stay in the processor's cache.
 _PAIRS_A_PASS = 2**14
 
 
-def product_with(matrix: Matrix) -> Product:
-    """The function that multiplies `matrix` by a dense one."""
-    if sparse.issparse(matrix):
-        return SparseMatrix(matrix)
-    return torch.from_numpy(matrix).contiguous().mm
+class Product:
+    """Multiplies `matrix` by a dense one: all of it, or only the `rows` that are asked for."""
+
+    def __init__(self, matrix: Matrix) -> None:
+        is_sparse = sparse.issparse(matrix)
+        self._matrix = SparseMatrix(matrix) if is_sparse else torch.from_numpy(matrix).contiguous()
+
+    def __call__(self, dense: Tensor, rows: Tensor | None = None) -> Tensor:
+        matrix = self._matrix
+        if isinstance(matrix, Tensor):
+            return (matrix if rows is None else matrix[rows]).mm(dense)
+        return matrix(dense) if rows is None else matrix.rows_of_product(rows, dense)
 
 
 @dataclass(frozen=True)
@@ -34,14 +40,14 @@ class PairFeature:
     profiles: Matrix
     steps: Sequence[Product]
 
-    def __call__(self, users: np.ndarray) -> Tensor:
-        """[n_items, users], for those rows of `profiles`."""
+    def __call__(self, users: np.ndarray, items: Tensor | None = None) -> Tensor:
+        """[items, users], for those rows of `profiles`, and for all items by default."""
         chosen = self.profiles[users].T
         dense = chosen.toarray(order="C") if sparse.issparse(chosen) else chosen
         values = torch.from_numpy(dense).float()
-        for step in self.steps:
+        for step in self.steps[:-1]:
             values = step(values)
-        return values
+        return self.steps[-1](values, items)
 
 
 @dataclass(frozen=True)
@@ -58,20 +64,23 @@ class Features:
         return (users[start : start + size] for start in range(0, len(users), size))
 
     @torch.no_grad()
-    def scores(self, network: Network, users: np.ndarray) -> Tensor:
-        """[users, n_items], by `network` and on its device."""
-        items = network.of_items(self.item[:, :, None].to(network.output.weight.device))
-        scores = [self._block(network, block, items).T for block in self.blocks(users)]
-        return torch.cat([items.new_empty(0, items.shape[1]), *scores])
+    def scores(self, network: Network, users: np.ndarray, items: Tensor | None = None) -> Tensor:
+        """[users, items], by `network` and on its device, for all items by default."""
+        chosen = self.item if items is None else self.item[:, items]
+        layer = network.of_items(chosen[:, :, None].to(network.output.weight.device))
+        scores = [self._block(network, block, items, layer).T for block in self.blocks(users)]
+        return torch.cat([layer.new_empty(0, layer.shape[1]), *scores])
 
-    def _block(self, network: Network, users: np.ndarray, items: Tensor) -> Tensor:
-        """[n_items, users]."""
-        of_users = network.of_users(self.user[:, None, users].to(items.device))
+    def _block(
+        self, network: Network, users: np.ndarray, items: Tensor | None, layer: Tensor
+    ) -> Tensor:
+        """[items, users]. `layer` is the items' part of the first layer."""
+        of_users = network.of_users(self.user[:, None, users].to(layer.device))
         step = _PAIRS_A_PASS // len(users)
-        pairs = [feature(users).split(step) for feature in self.pair]
+        pairs = [feature(users, items).split(step) for feature in self.pair]
         return torch.cat(
             [
-                network.of_pairs(torch.stack(pair).to(items.device), of_users, of_items)
-                for of_items, *pair in zip(items.split(step, 1), *pairs, strict=True)
+                network.of_pairs(torch.stack(pair).to(layer.device), of_users, of_items)
+                for of_items, *pair in zip(layer.split(step, 1), *pairs, strict=True)
             ]
         )

@@ -19,7 +19,6 @@ from recbole_multitap.models.multitap_plus.factors import (
     Features,
     PairFeature,
     Product,
-    product_with,
 )
 from recbole_multitap.models.multitap_plus.feature_table import HALF_LIVES, feature_table
 from recbole_multitap.models.multitap_plus.levels import Levels
@@ -143,13 +142,13 @@ class FeatureExtractor:
         """From a user's profile in either domain to the target's items. A user's neighbours are
         those who share items with them: for the source, their doppelgangers in the target."""
         target, content = self.target, self.target.content
-        titles, words, brands = map(product_with, (content.vectors, content.words, content.brands))
-        votes, recent_votes = product_with(target.domain.matrix.T), product_with(target.recent.T)
-        brand_votes = product_with((target.recent @ content.brands).T)
+        titles, words, brands = map(Product, (content.vectors, content.words, content.brands))
+        votes, recent_votes = Product(target.domain.matrix.T), Product(target.recent.T)
+        brand_votes = Product((target.recent @ content.brands).T)
         steps = {}
         for role, found in self.statistics.items():
-            neighbours = product_with(unit_rows(found.domain.matrix @ found.rarity))
-            recent_neighbours = product_with(found.recent)
+            neighbours = Product(unit_rows(found.domain.matrix @ found.rarity))
+            recent_neighbours = Product(found.recent)
             steps[role] = {
                 "title_profile": [titles],
                 "recent_title_profile": [titles],
@@ -160,7 +159,7 @@ class FeatureExtractor:
                 "neighbour_brand_votes": [recent_neighbours, brand_votes, brands],
             }
         for name in CATEGORY_CRITERIA:
-            steps["target"][name] = [product_with(target.levels.item_slots(name))]
+            steps["target"][name] = [Product(target.levels.item_slots(name))]
         return steps
 
     def __call__(self, query: Query) -> Features:

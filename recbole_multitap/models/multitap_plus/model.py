@@ -18,6 +18,7 @@ from recbole_multitap.data.history import Clock
 from recbole_multitap.data.query import Query
 from recbole_multitap.host.state import restore, snapshot
 from recbole_multitap.models.base import Recommender, State
+from recbole_multitap.models.layers.sparse import unit_rows
 from recbole_multitap.models.multitap_plus import windows
 from recbole_multitap.models.multitap_plus.config import PlusConfig
 from recbole_multitap.models.multitap_plus.content import Content
@@ -97,12 +98,29 @@ class MultiTAPPlus(Recommender):
     def score_all(self, query: Query) -> Tensor:
         return self._extractor(query).scores(self.network, np.arange(len(query)))
 
+    def score(self, query: Query, items: Tensor | None = None) -> Tensor:
+        if items is None:
+            return self.score_all(query)
+        return self._extractor(query).scores(self.network, np.arange(len(query)), items)
+
+    def similarity(self, items: np.ndarray) -> Tensor:
+        """The mean of three cosines: of title embeddings, of title words, and of buyers."""
+        content, buyers = self._content["target"], unit_rows(self.data.target.matrix.T.tocsr())
+        total = content.vectors[items] @ content.vectors.T
+        for rows in (content.words, buyers):
+            total += (rows[items] @ rows.T).toarray()
+        return torch.from_numpy(np.where(total != 0, total / 3, -np.inf))
+
+    def load_weights(self, state: State) -> Self:
+        restore(self.network, state["weights"])
+        return self
+
     def state(self) -> State:
         content = {f"{role}_content": found.tensors() for role, found in self._content.items()}
         return content | {"weights": snapshot(self.network)}
 
     def load(self, data: Dataset, state: State) -> Self:
-        restore(self.network, state["weights"])
+        self.load_weights(state)
         roles = self.config.roles
         return self._serve(data, {r: Content.from_tensors(state[f"{r}_content"]) for r in roles})
 

@@ -11,7 +11,6 @@ import pandas as pd
 from dataset_prep.split.availability import is_available
 from recbole_multitap.data.dataset import Dataset, Domain
 from recbole_multitap.data.history import Clock
-from recbole_multitap.data.query import Query
 
 # Each window's labels, as shares of the training interactions in time order.
 WINDOWS = ((0.9, 1.0), (0.8, 1.0), (0.7, 0.9), (0.55, 0.75))
@@ -32,17 +31,6 @@ class Window:
     clock: Clock
     labels: pd.DataFrame
     available: np.ndarray
-
-    def query(self, users: np.ndarray) -> Query:
-        """The numbers `users`, with their histories at the cutoff."""
-        places = pd.Index(users)
-
-        def history(domain: Domain) -> pd.DataFrame:
-            found = domain.interactions.assign(user=places.get_indexer(domain.interactions["user"]))
-            return found[found["user"] >= 0]
-
-        domains = (self.data.target, *self.data.sources.values())
-        return Query(self.data.target.users[users], {d.name: history(d) for d in domains})
 
 
 def window_kind(target: Domain, validation: pd.DataFrame) -> str:

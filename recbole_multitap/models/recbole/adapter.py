@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from recbole.data.interaction import Interaction
 from recbole.utils import InputType, ModelType
+from scipy import sparse
 from torch import Tensor
 
 from dataset_prep.errors import InputError
@@ -23,6 +24,7 @@ from recbole_multitap.host.finding import users_model
 from recbole_multitap.host.models import BY_USER, begin_scoring, general_model, score_all_items
 from recbole_multitap.host.state import restore, snapshot
 from recbole_multitap.models.base import Recommender, State
+from recbole_multitap.models.layers.sparse import cosines
 from recbole_multitap.models.recbole.definition import DIGEST, Definition
 from recbole_multitap.models.recbole.lightgcn import LightGCN
 from recbole_multitap.runtime.seeding import seeded
@@ -31,6 +33,9 @@ from recbole_multitap.training.stage import Stage
 from recbole_multitap.training.trainer import Trainer
 
 log = logging.getLogger("multitap")
+
+# What ItemKNN, SLIMElastic and ADMMSLIM call their matrices between items.
+_ITEM_WEIGHTS = ("w", "item_similarity")
 
 
 class Adapter(Recommender):
@@ -41,6 +46,8 @@ class Adapter(Recommender):
         dataset: What that was built on.
     """
 
+    has_id_weights = True
+    reads_history = False
     module: Any
     dataset: Any
 
@@ -123,6 +130,30 @@ class Adapter(Recommender):
         if self._scorer is None:
             self._scorer = self.scorer()
         return self._scorer(torch.from_numpy(self.data.numbers(query.user_ids)))
+
+    def similarity(self, items: np.ndarray) -> Tensor | None:
+        """By its weights between items if it has those, or else by its items' embeddings."""
+        target = self.data.target
+        for name in _ITEM_WEIGHTS:
+            weights = getattr(self.module, name, None)
+            if getattr(weights, "shape", None) == (target.n_items, target.n_items):
+                rows = sparse.csr_array(
+                    weights if sparse.issparse(weights) else np.asarray(weights)
+                )
+                found = torch.from_numpy(rows[items].toarray()).float()
+                return found.masked_fill_(found <= 0, -torch.inf)
+        # RecBole-CDR numbers the target's items first.
+        embeddings = [
+            layer.weight[: target.n_items]
+            for name, layer in self.module.named_modules()
+            if isinstance(layer, torch.nn.Embedding)
+            and layer.num_embeddings >= target.n_items
+            and "item" in name
+            and "source" not in name
+        ]
+        return (
+            cosines(torch.cat(embeddings, 1), items, target.popularity > 0) if embeddings else None
+        )
 
     def state(self) -> State:
         return {"weights": snapshot(self.module)}

@@ -1,0 +1,135 @@
+"""A `Split` with more in it: for good after an update, or for one request's history."""
+
+import logging
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from dataset_prep.additions import Additions, typed
+from dataset_prep.config.domain import INTERACTION_COLUMNS, ITEM_COLUMNS
+from dataset_prep.split.availability import DATES, is_available
+from recbole_multitap.data.dataset import ITEM_FACTS
+from recbole_multitap.data.loading import DomainTables, numbered_split
+from recbole_multitap.data.split import LOW_RATED, DomainSplit, Split
+
+log = logging.getLogger("multitap")
+
+_ITEM_TYPES = {name: ITEM_COLUMNS[name] for name in (*ITEM_FACTS, *DATES)}
+
+
+def first_events(events: pd.DataFrame, keys: list[str], min_rating: float | None) -> pd.DataFrame:
+    """The split's rule for repeats and low ratings, with all that is kept in training.
+
+    Args:
+        events: With a `timestamp` and a `rating`, in any order.
+        keys: Its columns for the user and the item. The earliest event of each pair stays.
+        min_rating: The setting `split.min_rating`.
+    """
+    events = events.sort_values(["timestamp", "rating"], kind="stable").drop_duplicates(keys)
+    is_low = events.rating < (-math.inf if min_rating is None else min_rating)
+    return events.assign(part=np.where(is_low, LOW_RATED["train"], "train"), hidden=False)
+
+
+def with_additions(
+    split: Split, additions: Mapping[str, Additions], min_rating: float | None, moment: float
+) -> Split:
+    """All that `split` holds, its held-out parts too, and `additions`, as training data.
+
+    The result depends only on the union of the events, and not on how they arrived.
+
+    Args:
+        split: It is left as it is.
+        additions: By the name of each domain, with ids spelt as in `split`.
+        min_rating: The setting `split.min_rating`.
+        moment: The time at which the candidates are available.
+    """
+    source, target = (
+        _merged(half, additions[half.name], min_rating, moment)
+        for half in (split.source, split.target)
+    )
+    merged = numbered_split(source, target, split.synthetic)
+    overlapping = np.zeros_like(merged.evaluated)
+    overlapping[np.flatnonzero(merged.dataset.overlapping)] = True
+    return replace(merged, evaluated=overlapping)
+
+
+def _merged(
+    half: DomainSplit, new: Additions, min_rating: float | None, moment: float
+) -> DomainTables:
+    known = half.interactions
+    known = known.assign(user_id=half.users[known["user"]], item_id=half.items.index[known["item"]])
+    events = pd.concat([typed(known, INTERACTION_COLUMNS), new.interactions], ignore_index=True)
+    events = first_events(events, ["user_id", "item_id"], min_rating)
+    events = events.sort_values(["timestamp", "item_id"], kind="stable")
+    had = pd.Index(events.item_id.unique())
+
+    described = new.described[new.described.index.isin(had)]
+    # The first value of each item and column wins.
+    tables = (new.listed, half.items.iloc[1:], half.listed, described, pd.DataFrame(index=had))
+    items = pd.concat([_item_facts(table) for table in tables]).groupby(level=0).first()
+    # An item with no date is on offer once it is listed.
+    is_out = items.index.isin(had) | items.available_from.isna().to_numpy()
+    available = is_available(items, is_out, moment)
+    return DomainTables(
+        half.name,
+        events.assign(learnt=events.part == "train", evaluated=False),
+        items.assign(available=available, candidate=available),
+        items[~available & ~items.index.isin(had)],
+        half.counts,
+        half.day_first,
+    )
+
+
+def _item_facts(table: pd.DataFrame) -> pd.DataFrame:
+    return typed(table, _ITEM_TYPES).set_axis(pd.Index(table.index, dtype="string", name="item_id"))
+
+
+def with_history(
+    split: Split, users: pd.Index, history: Mapping[str, Additions], min_rating: float | None
+) -> tuple[Split, np.ndarray]:
+    """Just the interactions of `users`, with `history` added. The `dataset` stays as it is.
+
+    Args:
+        split: It is left as it is.
+        users: The ids of a request. Those that are new and have a history are numbered last.
+        history: By the name of each domain, with ids spelt as in `split`.
+        min_rating: The setting `split.min_rating`.
+
+    Returns:
+        That split, and the numbers of the users whose history holds a known item.
+    """
+    halves = (split.source, split.target)
+    tables = [_of_known_items(half, history[half.name].interactions, users) for half in halves]
+    having = pd.Index(pd.concat([table.user_id for table in tables]).unique(), dtype=object)
+    known = split.target.users
+    visitors = having[known.get_indexer(having) < 0]
+    everyone = known.append(visitors) if len(visitors) else known
+    asked = everyone.get_indexer(users)
+
+    def extended(half: DomainSplit, new: pd.DataFrame) -> DomainSplit:
+        own = half.interactions[half.interactions["user"].isin(asked)]
+        is_early = own.part.isin(["train", LOW_RATED["train"]]) & ~own.hidden
+        new = new.assign(user=everyone.get_indexer(new.user_id), learnt=False)
+        early = pd.concat([own[is_early], new.drop(columns=["user_id", "item_id"])])
+        early = first_events(early, ["user", "item"], min_rating)
+        both = pd.concat([early, own[~is_early]]).sort_values("user", kind="stable")
+        return replace(half, users=everyone, interactions=both.reset_index(drop=True))
+
+    source, target = map(extended, halves, tables)
+    return replace(split, source=source, target=target), everyone.get_indexer(having)
+
+
+def _of_known_items(half: DomainSplit, events: pd.DataFrame, users: pd.Index) -> pd.DataFrame:
+    events = events[events.user_id.isin(users)]
+    events = events.assign(item=half.items.index.get_indexer(events.item_id))
+    unknown = events.item_id[events["item"] < 0]
+    if len(unknown):
+        log.warning(
+            "%d of the history's %d items in %s are unknown to the run, such as '%s', and play no "
+            "part. An update adds items.",
+            *(len(unknown), len(events), half.name, unknown.iloc[0]),
+        )
+    return events[events["item"] > 0]
