@@ -1,6 +1,7 @@
 """A RecBole `Config` that holds what it is given and touches nothing else."""
 
 import re
+from copy import deepcopy
 from typing import Any
 
 import torch
@@ -48,5 +49,7 @@ class _Config(Contained, Config):
 
 def recbole_config(model_class: type, values: dict[str, Any], device: torch.device) -> Config:
     """`values` over RecBole's defaults for the model."""
+    # RecBole fills its defaults into the blocks that it is given.
+    own = deepcopy(values)
     # The dataset's name is fixed, because RecBole gives some names settings and paths of their own.
-    return _Config(model_class, "multitap", config_dict=values | {"device": device})
+    return _Config(model_class, "multitap", config_dict=own | {"device": device})

@@ -228,7 +228,7 @@ sys.argv = ["x", "--seed=1"]
 from recbole_multitap import load_run, run
 assert state() == before and dict(os.environ) == environment
 # Importing RecBole's own dependencies draws from `random`.
-import recbole_multitap.runs.experiment, torch._dynamo
+import recbole_multitap.models.recbole.adapter, sklearn.linear_model, torch._dynamo
 random.setstate(before[0])
 assert recbole_multitap.run("NGCF", **{quick!r}).result["seed"] == 2020
 assert state() == before

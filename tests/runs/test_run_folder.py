@@ -23,7 +23,8 @@ name, nth, signal = sys.argv[1], int(sys.argv[2]), int(sys.argv[3])
 seen = []
 
 def watch(event, arguments):
-    if event == "os.rename" and str(arguments[1]).endswith(name):
+    target = str(arguments[1]) if event == "os.rename" else ""
+    if target.endswith(name) and ".multitap-partial" not in target:
         seen.append(arguments)
         if len(seen) == nth:
             os.kill(os.getpid(), signal)

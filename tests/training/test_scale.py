@@ -35,7 +35,8 @@ left = [int(sys.argv[1])]
 def watch(event, arguments):
     if event == "os.rename" and "__pycache__" not in str(arguments[1]):
         assert os.environ["RANK"] == "0", arguments
-        left[0] -= str(arguments[1]).endswith(".unfinished.safetensors")
+        name = os.path.basename(arguments[1])
+        left[0] -= name.endswith(".unfinished.safetensors") and not name.startswith(".")
         if left[0] == 0:
             os.kill(os.getpid(), 9)
 

@@ -56,7 +56,7 @@ class Stages:
         """Run all four stages of that `version` of the model."""
         config, data, module = self._config, self._data, self.module
         source_key, target_key = self.pretrain(trainer)
-        inputs: list[Any] = [version, config.model_dump(exclude=TRANSFER_SETTINGS)]
+        inputs: list[Any] = [version, module.n_users, config.model_dump(exclude=TRANSFER_SETTINGS)]
         transfer = config.model_dump(include=TRANSFER_SETTINGS)
         by_phase: tuple[list[Any], ...] = ([source_key], [target_key, transfer])
         domains = (data.source, data.target)

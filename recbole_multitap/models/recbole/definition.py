@@ -184,7 +184,8 @@ def _plain(value: Any) -> Any:
         return {key: _plain(entry) for key, entry in value.items()}
     if not isinstance(value, str):
         return value
-    if re.fullmatch(r"[-+.\deE]+", value):
+    # With a leading zero it is a name, such as DMF's '01'.
+    if re.fullmatch(r"(?!0\d)[-+.\deE]+", value):
         for number in (int, float):
             with suppress(ValueError):
                 return number(value)

@@ -65,7 +65,7 @@ def test_it_runs_and_recommends_once_trusted(values, metrics_of, monkeypatch):
     assert metrics_of(run, values).items() <= run.result["test"].items()
     expected = run.recommend(["t061"], k=3).item_id.tolist()
     del sys.modules["general"]
-    arguments = ["recommend", "run", "--user=t061", "-k", "3", "--output=lists.csv"]
+    arguments = ["recommend", "run", "--user=t061", "--topk=3", "--output=lists.csv"]
     assert "MULTITAP_TRUST_MODEL=general.Mine" in CliRunner().invoke(main, arguments).stderr
     monkeypatch.setenv("MULTITAP_TRUST_MODEL", "general.Mine")
     assert CliRunner().invoke(main, arguments).exit_code == 0
