@@ -63,7 +63,7 @@ def match_ids(
 def spell_as_known(
     ids: pd.Series, known: pd.Index, id_matching: str | None, kind: str
 ) -> pd.Series:
-    """The same rule as `match_ids`, for the `ids` of a `kind` that arrive later than the `known`."""
+    """The rule of `match_ids`, for `ids` of a `kind` that arrive later than the `known` ones."""
     codes, distinct = pd.factorize(ids)
     spelt = pd.Index(normalise_ids(distinct, known, id_matching or "loose"), dtype="string")
     is_near = spelt != distinct

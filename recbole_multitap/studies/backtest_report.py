@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
+from typing import Any
 
 import pandas as pd
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
@@ -77,9 +78,9 @@ def _method(found: Backtest) -> Iterator[str]:
     periods = found.periods
     yield (
         f"{periods.period.max()} period(s) run from {periods.start.min():%F %R} to "
-        f"{periods.end.max():%F %R} UTC. Each model was fitted, and its settings chosen, on earlier "
-        "events alone. At the start of a period it makes a list for each user who then has a new "
-        "interaction in the target. An item that it could not know of is a miss."
+        f"{periods.end.max():%F %R} UTC. Each model was fitted, and its settings chosen, on "
+        "earlier events alone. At the start of a period it makes a list for each user who then has "
+        "a new interaction in the target. An item that it could not know of is a miss."
     )
     yield (
         "An updated model has taken in all earlier periods. A stale one stays as it was fitted. "
@@ -88,8 +89,8 @@ def _method(found: Backtest) -> Iterator[str]:
     )
     yield (
         f"Figures are means over {max(found.seeds.values())} seed(s), where the model draws at "
-        f"random. Intervals are over users. † differs from {next(iter(found.seeds))} (paired t-test "
-        f"over users, Holm's correction, p < {ALPHA})."
+        f"random. Intervals are over users. † differs from {next(iter(found.seeds))} (paired "
+        f"t-test over users, Holm's correction, p < {ALPHA})."
     )
     yield from (f"{name} was trained again {n} time(s)." for name, n in found.refits.items() if n)
     yield from (f"{label} failed: {reason}" for label, reason in found.failures.items())
@@ -99,7 +100,10 @@ def _over_time(curves: pd.DataFrame, name: str) -> Figure:
     """`curves` has a row for each period's start, and a column for each model and mode."""
     figure = Figure((7.5, 3))
     axes, labels = figure.subplots(), curves.columns.unique(0)
-    styles = {UPDATED: {"linestyle": "-", "marker": "o"}, STALE: {"linestyle": ":", "marker": "x"}}
+    styles: dict[str, dict[str, Any]] = {
+        UPDATED: {"linestyle": "-", "marker": "o"},
+        STALE: {"linestyle": ":", "marker": "x"},
+    }
     colours = [LINE_COLOURS[place % len(LINE_COLOURS)] for place in range(len(labels))]
     for label, colour in zip(labels, colours, strict=True):
         for mode, style in styles.items():
