@@ -64,7 +64,7 @@ def _findings(found: Backtest, first: str, totals: pd.DataFrame) -> Iterator[str
             return "there are too few hits to tell"
         change, low, high = (ratio - 1 for ratio in interval)
         size = f"{abs(change):.0%} {'lower' if change < 0 else 'higher'}"
-        doubt = ", which is no clear difference" * (low <= 0 <= high)
+        doubt = ", which is no clear difference" if low <= 0 <= high else ""
         return f"its NDCG@{found.k} is {size} (95% interval {low:+.0%} to {high:+.0%}){doubt}"
 
     if first != BESTSELLERS and BESTSELLERS in found.seeds:

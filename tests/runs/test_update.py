@@ -165,8 +165,10 @@ def test_only_new_titles_are_encoded(trained, monkeypatch):
 
 def test_id_vectors_fold_in_users_and_items_and_say_what_they_could_not(trained, caplog):
     old = trained("LightGCN").update()
+    regular = between(SHOP, end=-20)["games"][0].user_id.iloc[0]
+    unowned = trained("LightGCN").recommend(regular, 1).item_id[0]
     buyers = [(f"u{user:03}", "hit", 1) for user in range(0, 30, 3)]
-    new_rows = events(*buyers, ("newcomer", "g030", 1), ("u001", "g000", 1))
+    new_rows = events(*buyers, ("newcomer", "g030", 1), (regular, unowned, 1))
     new = old.update({"games": new_rows}, {"games": pd.DataFrame({"item_id": ["unsold"]})})
     listed = new.recommend("newcomer", 100)
     assert listed.attrs["served"] == {"target_only": 1}
@@ -174,7 +176,7 @@ def test_id_vectors_fold_in_users_and_items_and_say_what_they_could_not(trained,
     assert "unsold" not in {*listed.item_id, *new.item_vectors().index}
     assert "It cannot list 1 of the candidates" in caplog.text
     moved = (new.user_vectors() - old.user_vectors()).dropna().abs().max(axis=1)
-    assert moved.index[moved > 1e-6].tolist() == ["u001"]
+    assert moved.index[moved > 1e-6].tolist() == [regular]
     scores = new.item_vectors() @ new.user_vectors().loc["newcomer"]
     np.testing.assert_allclose(listed.score, scores[listed.item_id], atol=1e-5)
 

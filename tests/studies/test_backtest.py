@@ -140,12 +140,12 @@ def test_bad_periods_are_refused_before_any_training(argument, message, pair_in,
 
 def test_the_intervals_equal_scipys_and_cover_the_truth():
     random, covered = np.random.default_rng(0), 0
-    for _ in range(400):
+    for _ in range(4000):
         activity = random.exponential(size=500)
         one, other = (activity * (random.random(500) < chance) for chance in (0.3, 0.2))
         _, low, high = ratio_interval(one, other)
         covered += low <= 1.5 <= high
-    assert 0.92 < covered / 400 < 0.98
+    assert 0.935 < covered / 4000 < 0.965
     expected = stats.ttest_rel(one, other).confidence_interval()
     assert difference_interval(one, other) == pytest.approx(tuple(expected))
     assert ratio_interval(one, 0 * other) is None
