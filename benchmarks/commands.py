@@ -9,10 +9,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import psutil
 import yaml
 
 from benchmarks.paper_size import PERSONA_WIDTH, WORDS, write_pair
+from recbole_multitap import load_run
 
 MULTITAP = ("-m", "recbole_multitap")
 _UNTIL_FIRST_STEP = """
@@ -130,6 +133,7 @@ def measure(folder: Path, scale: float | None) -> Iterator[tuple[str, Cost]]:
     yield "  its training", Cost(_training(stages("plus")))
     yield "  its validation and test rankings, Plus", Cost(stages("plus")["evaluate"])
     yield "`recommend`, one user, Plus", cost_of(folder, *MULTITAP, "recommend", "plus", "--user=1")
+    yield from _freshness(folder, scale)
     yield "RecBole-CDR's entry point, 1 epoch", cost_of(folder, "-c", _CDR_ENTRY_POINT)
     yield "RecBole-CDR's entry point, finished", cost_of(folder, "-c", _CDR_ENTRY_POINT)
     studies = {
@@ -140,6 +144,33 @@ def measure(folder: Path, scale: float | None) -> Iterator[tuple[str, Cost]]:
     for name, arguments in studies.items():
         yield f"`{name}`, 1 epoch a run", command(name, *arguments, "--epochs=1")
         yield f"`{name}`, finished", command(name, *arguments, "--epochs=1")
+
+
+def _freshness(folder: Path, scale: float | None) -> Iterator[tuple[str, Cost]]:
+    """Of the MultiTAPPlus run in `plus`."""
+
+    def command(*arguments: str) -> Cost:
+        return cost_of(folder, *MULTITAP, *arguments)
+
+    # The first update also takes in the held-out parts, whose titles may need encoding.
+    command("update", "plus", "--output_dir=monday")
+    split, random, files = load_run(folder / "monday").contents.split, np.random.default_rng(0), []
+    for half in (split.source, split.target):
+        known = half.interactions
+        users, items = (random.choice(known[kind], len(known) // 100) for kind in ("user", "item"))
+        new = {"user_id": half.users[users], "item_id": half.items.index[items]}
+        table = pd.DataFrame(new | {"timestamp": known.timestamp.max() + 3600})
+        table.to_csv(folder / f"new_{half.name}.csv", index=False)
+        files.append(f"--interactions={half.name}=new_{half.name}.csv")
+    table[:5].assign(user_id="visitor", domain=half.name).to_csv(folder / "basket.csv", index=False)
+    yield "`update`, 1% new events", command("update", "monday", *files, "--output_dir=tuesday")
+    basket = ("recommend", "tuesday", "--history=basket.csv")
+    yield "`recommend --history`", command(*basket)
+    yield "`recommend --history --reasons`", command(*basket, "--reasons")
+    yield "`similar`", command("similar", "tuesday", f"--item={table.item_id[0]}")
+    if not scale:
+        replay = ("--config_files=c.yaml", "--models=MultiTAPPlus", "--split.cutoff=1998-03-01")
+        yield "`backtest`, one seed", command("backtest", *replay, "--seeds=1", "--periods=4")
 
 
 def _training(seconds: dict[str, float]) -> float:

@@ -53,6 +53,19 @@ def test_a_run_gives_the_lists_that_it_gave(name, monkeypatch):
     assert digests("runs") == before
 
 
+def test_what_an_earlier_run_cannot_do_names_the_cure():
+    run = load_run("runs/MultiTAPPlus")
+    history = pd.DataFrame({"user_id": ["v"], "domain": "games", "item_id": "g001"})
+    for ask in (
+        run.update,
+        lambda: run.recommend(history=history),
+        lambda: run.recommend(reasons=True),
+        lambda: run.similar_items("g001"),
+    ):
+        with pytest.raises(InputError, match=r"from release 0\.2\.0.* Train it again"):
+            ask()
+
+
 def test_a_run_keeps_its_vectors_and_personas():
     run = recbole_multitap.load_run("runs/MultiTAP")
     lists = pd.read_parquet("lists/MultiTAP.parquet")
