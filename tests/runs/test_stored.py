@@ -54,7 +54,7 @@ def test_a_run_gives_the_lists_that_it_gave(name, monkeypatch):
 
 
 def test_what_an_earlier_run_cannot_do_names_the_cure():
-    run = load_run("runs/MultiTAPPlus")
+    run = recbole_multitap.load_run("runs/MultiTAPPlus")
     history = pd.DataFrame({"user_id": ["v"], "domain": "games", "item_id": "g001"})
     for ask in (
         run.update,
@@ -62,7 +62,9 @@ def test_what_an_earlier_run_cannot_do_names_the_cure():
         lambda: run.recommend(reasons=True),
         lambda: run.similar_items("g001"),
     ):
-        with pytest.raises(InputError, match=r"from release 0\.2\.0.* Train it again"):
+        with pytest.raises(
+            recbole_multitap.InputError, match=r"from release 0\.2\.0.* Train it again"
+        ):
             ask()
 
 
