@@ -130,11 +130,14 @@ def read_additions(
     return found
 
 
-def read_history(tables: Opened, names: Sequence[str]) -> dict[str, Additions]:
-    """Read the `tables` that come with a request, and divide them among the domains' `names`."""
+def read_history(
+    tables: Opened, names: Sequence[str], day_first: bool | None
+) -> dict[str, Additions]:
+    """Read the `tables` that come with a request, and divide them among the domains' `names`.
+    `day_first` is as for `read_additions`."""
     with memory_database() as database:
-        plain = DomainSettings(dataset="history", interactions=Path("history"))
-        reader = Reader(database, plain, False, {"interactions": tables})
+        plain = DomainSettings.model_construct(dataset="")
+        reader = Reader(database, plain, False, {"interactions": tables}, day_first)
         rows = reader.complete(reader.interactions("interactions", also=["domain"]))
     _report(reader, "history")
     domains = rows.domain.fillna("").str.lower()

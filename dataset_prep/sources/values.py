@@ -28,7 +28,7 @@ class Column:
     Attributes:
         files: Those that make the table, whose rows are numbered on from one to the next.
         name: The column's, as the files spell it.
-        domain: Whose settings a cure names.
+        domain: Whose settings a cure names. Empty for a table that has none.
         starts: How many rows come before each file.
         format_setting: What gives the format of its times, if that is not `date_format`.
     """
@@ -47,6 +47,8 @@ class Column:
 
     def refuse(self, cells: pd.Series, problem: str, cure: str) -> NoReturn:
         """Stop at the first of `cells`. In `cure`, DOMAIN stands for the domain."""
+        if "DOMAIN" in cure and not self.domain:
+            cure = "Write times as in 2020-01-31 09:30, and numbers as in 4.5."
         advice = f"{problem}. {cure}".replace("date_format", self.format_setting)
         advice = advice.replace("DOMAIN", f"the domain {self.domain}")
         raise InputError(f"{self.first(cells)} {advice}")

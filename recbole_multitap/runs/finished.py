@@ -140,7 +140,9 @@ class Run:
         contents.require_current("a history")
         self._require_history_reader("cannot serve a history")
         split, settings = contents.split, contents.settings
-        history = read_history(tables, [split.source.name, split.target.name])
+        history = read_history(
+            tables, [split.source.name, split.target.name], split.target.day_first
+        )
         # A visitor is expected to be new, so ids are joined only on request.
         matching = settings.id_matching or "exact"
         for name, found in history.items():

@@ -1,5 +1,6 @@
 """A run with newer data: the same weights and settings, and no training."""
 
+import json
 import logging
 import math
 import shutil
@@ -25,7 +26,7 @@ from recbole_multitap.data.additions import with_additions
 from recbole_multitap.data.split import DomainSplit, Split
 from recbole_multitap.data.titles import EncodedTitles, with_titles
 from recbole_multitap.evaluation.serving import POPULAR, Serving
-from recbole_multitap.models.base import Recommender
+from recbole_multitap.models.base import Recommender, State
 from recbole_multitap.models.frozen import Frozen
 from recbole_multitap.models.registry import create_model
 from recbole_multitap.runs.contents import FITTED, Contents, write_model, write_split
@@ -80,6 +81,10 @@ class UpdatedContents(Contents):
     def stored(self) -> Contents:
         return self._stored
 
+    @property
+    def state(self) -> State:
+        return self.model.state()
+
     def _updated_model(self, earlier: Contents) -> Recommender:
         model, data = create_model(self.settings), self.split.dataset
         self.titles = None
@@ -93,7 +98,7 @@ class UpdatedContents(Contents):
                 settings = self.settings.model_copy(update=changes)
                 data = with_titles(data, model.config.reads_titles, settings, known)
             self.titles = EncodedTitles.of(data, model.config.reads_titles)
-        return model.load_weights(self._stored.state).update(data)
+        return model.load_weights(earlier.state).update(data)
 
     @cached_property
     def key(self) -> str:
@@ -115,6 +120,10 @@ class UpdatedContents(Contents):
                 with folder.staging() as staged:
                     folder.publish(staged, self._write(staged), result)
             folder.tidy()
+            # From here on, the earlier folder may be deleted.
+            self.folder, self.record = path, json.loads(folder.record.read_bytes())
+            del self.record["checksum"]
+            self._stored = Contents(path, self.record)
 
     def _write(self, staged: Path) -> dict[str, Any]:
         stored, written_anew = self._stored, ("format_version", "release", "files")

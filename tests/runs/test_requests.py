@@ -82,6 +82,7 @@ def test_unknown_items_are_named_and_bad_histories_refused(trained, caplog):
         (history, "has no column 'domain'"),
         (history.assign(domain="toys"), "row 1: the run has no domain 'toys'"),
         (history.assign(domain="games", timestamp="2091-01-01"), "far in the future"),
+        (history.assign(domain="games", timestamp="01/02/2020"), "first. Write times as in"),
         (3, "as a path or a DataFrame"),
     ]:
         with pytest.raises(InputError, match=message):

@@ -101,6 +101,15 @@ def test_a_saved_update_serves_alone_and_leaves_the_old_run_whole(model, trained
     assert had.empty
 
 
+@pytest.mark.parametrize("model", ["MultiTAPPlus", "MultiTAP"])
+def test_the_earlier_folder_may_go_once_the_update_is_saved(model, trained, tmp_path):
+    monday = shutil.copytree(trained(model).path, tmp_path / "monday")
+    tuesday = load_run(monday).update(output_dir=tmp_path / "tuesday")
+    shutil.rmtree(monday)
+    tuesday.update(**LATER, output_dir=tmp_path / "wednesday")
+    assert_same_lists(load_run(tmp_path / "wednesday"), trained(model).update(**LATER))
+
+
 @pytest.mark.parametrize("model", ["MultiTAPPlus", "TextKNN"])
 def test_new_users_and_products_are_served_and_discontinued_ones_leave(model, trained):
     items = pd.DataFrame(
