@@ -47,7 +47,9 @@ def _section(found: Backtest, segment: str, users: pd.DataFrame) -> Section:
         table.append([label, updated + "†" * (label in differs), stale])
     count = f"Times 100, over {len(users):,} lists for {len(totals):,} users."
     if segment == NEW:
-        notes = [f"{count} Nothing was known of them, so every model gave them popular items."]
+        notes = [
+            f"{count} Nothing was known of them, so all models gave them all-time bestsellers."
+        ]
     else:
         notes = [*_findings(found, first, totals), count]
     labels = [label for label in found.seeds if label not in found.controls.values()]
@@ -63,9 +65,9 @@ def _findings(found: Backtest, first: str, totals: pd.DataFrame) -> Iterator[str
         if interval is None:
             return "there are too few hits to tell"
         change, low, high = (ratio - 1 for ratio in interval)
-        size = f"{abs(change):.0%} {'lower' if change < 0 else 'higher'}"
+        size = f"{abs(change):.1%} {'lower' if change < 0 else 'higher'}"
         doubt = ", which is no clear difference" if low <= 0 <= high else ""
-        return f"its NDCG@{found.k} is {size} (95% interval {low:+.0%} to {high:+.0%}){doubt}"
+        return f"its NDCG@{found.k} is {size} (95% interval {low:+.1%} to {high:+.1%}){doubt}"
 
     if first != BESTSELLERS and BESTSELLERS in found.seeds:
         yield f"{first} against current bestsellers: {compared(first, UPDATED, BESTSELLERS)}."

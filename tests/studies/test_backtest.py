@@ -108,7 +108,7 @@ def test_the_report_says_what_it_found_by_segment(study):
     totals = (own["ndcg@20"] * own.users).groupby(own["mode"]).sum()
     loss = 1 - totals["stale"] / totals["updated"]
     assert loss > 0.2
-    assert f"with no update, its NDCG@20 is {loss:.0%} lower (95% interval -" in output
+    assert f"with no update, its NDCG@20 is {loss:.1%} lower (95% interval -" in output
     assert (folder / "report.html").read_text("utf-8").count("<img") == 5
 
 
