@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 from os import PathLike
 from pathlib import Path
 from typing import Self, TypeAlias
@@ -33,6 +34,7 @@ def typed(table: pd.DataFrame, columns: Mapping[str, str]) -> pd.DataFrame:
     return table.reindex(columns=list(columns)).astype(columns)
 
 
+@cache
 def _no_items() -> pd.DataFrame:
     return typed(pd.DataFrame(), ITEM_COLUMNS).set_index("item_id")
 
@@ -55,6 +57,8 @@ class Additions:
         """With ids as the known `users` and `items` spell them, by the setting `id_matching`."""
 
         def by_known(table: pd.DataFrame) -> pd.DataFrame:
+            if table.empty:
+                return table
             ids = spell_as_known(table.index.to_series(), items, id_matching, "item")
             return table.set_axis(pd.Index(ids, name="item_id")).groupby(level=0).first()
 

@@ -174,17 +174,6 @@ class TextVectors:
             )
 
 
-def encode_item_texts(texts: Sequence[str], settings: PrepSettings, label: str) -> np.ndarray:
-    """Unit vectors [texts, width] at the items' width, cached and within the budget.
-
-    Args:
-        texts: All that are to be compared, since one model is chosen for them.
-        settings: Inside `prepared_pair`, the budget is the one that the personas drew on.
-        label: What the texts are, for the progress bar.
-    """
-    return TextVectors.of(settings).encode(texts, label, for_items=True)
-
-
 def _step_name(label: str) -> str:
     return f"Encoding {label}"
 

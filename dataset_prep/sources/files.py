@@ -48,7 +48,7 @@ def open_table(
     """
     if isinstance(path, NamedFrame):
         # A column of objects may mix numbers and text, which Arrow refuses.
-        frame = path.frame.reset_index(drop=not any(path.frame.index.names))
+        frame = path.frame.reset_index(drop=set(path.frame.index.names) <= {None, *path.frame})
         frame = frame.astype(dict.fromkeys(frame.columns[frame.dtypes == "object"], "string"))
         columns = [pa.array(column) for _, column in frame.items()]
         yield _arrow(database, path, pa.table(columns, list(map(str, frame.columns))))

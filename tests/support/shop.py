@@ -2,7 +2,7 @@
 
 import numpy as np
 import pandas as pd
-from generated import CATEGORIES, CUTOFF_SECONDS, DAY
+from generated import CUTOFF_SECONDS, DAY, generate_domain
 
 FIRST_DAY, LAST_DAY = -40, 20
 
@@ -10,14 +10,7 @@ FIRST_DAY, LAST_DAY = -40, 20
 def live_domain(name, seed, users=90, items=60, events=1100):
     """User `u` favours category `u % 3`, and everyone favours what is new. Some events repeat."""
     random = np.random.default_rng(seed)
-    catalogue = pd.DataFrame(
-        {
-            "item_id": [f"{name[0]}{item:03}" for item in range(items)],
-            "title": [f"{CATEGORIES[name][item % 3]} volume {item}" for item in range(items)],
-            "category": [CATEGORIES[name][item % 3] for item in range(items)],
-            "price": random.uniform(1, 90, items).round(2),
-        }
-    )
+    catalogue = generate_domain(name, seed, users=0, items=items)[1]
     launches = np.linspace(2 * FIRST_DAY, LAST_DAY - 3, items)
     arrivals = random.permutation(np.linspace(3 * FIRST_DAY, LAST_DAY - 3, users))
     rows = []

@@ -20,7 +20,7 @@ from safetensors.torch import load_file, save_file
 
 from dataset_prep.config.encoder import ENGLISH_MODEL, MULTILINGUAL_MODEL, EncoderSettings
 from dataset_prep.encoders import local as local_module
-from dataset_prep.encoders.cached import TextVectors, encode_item_texts
+from dataset_prep.encoders.cached import TextVectors
 from dataset_prep.encoders.loading import load_model
 from dataset_prep.errors import InputError
 from dataset_prep.store.files import fingerprint
@@ -89,11 +89,11 @@ def test_a_named_model_that_cannot_read_them_is_refused_even_with_cached_vectors
 
 
 def test_a_server_whose_vectors_collapse_is_refused(project):
-    assert len(encode_item_texts(CHINESE, project.settings(), "titles")) == 4
+    assert len(TextVectors.of(project.settings()).encode(CHINESE, "titles", for_items=True)) == 4
     project.server.script = lambda body: good_reply({"input": ["?"] * len(body["input"])})
     settings = project.settings(encoder__model="own", encoder__input_price=0)
     with pytest.raises(InputError, match="cannot read words"):
-        encode_item_texts(CHINESE, settings, "titles")
+        TextVectors.of(settings).encode(CHINESE, "titles", for_items=True)
 
 
 def test_one_domains_categories_choose_the_model_of_both(project):
@@ -155,7 +155,7 @@ def test_a_prefix_comes_before_each_text_or_piece(tmp_path, project):
     prefixed = local(tmp_path, prefix="query: ").encode(["tea"], "texts")
     np.testing.assert_allclose(prefixed[0], plain[1], atol=1e-5)
     settings = project.settings(encoder__prefix="q: ", encoder__max_text_bytes=16)
-    encode_item_texts(["green tea and jam"], settings, "texts")
+    TextVectors.of(settings).encode(["green tea and jam"], "texts", for_items=True)
     assert project.server.calls[0]["input"] == ["q: green ", "q: tea and jam"]
     e5 = {"model": "intfloat/e5-small-v2"}
     assert EncoderSettings(**e5).text_prefix == "query: "

@@ -5,7 +5,7 @@ from generated import generate_domain
 from llm_server import data_of, good_reply, is_persona
 from llm_support import USERS, project_fixture  # noqa: F401
 
-from dataset_prep.encoders.cached import encode_item_texts
+from dataset_prep.encoders.cached import TextVectors
 from dataset_prep.errors import InputError
 
 TITLES = {
@@ -88,4 +88,6 @@ def test_a_text_that_the_encoders_server_cut_is_an_error(project):
     project.server.script = counting(256)
     own = {"encoder__base_url": project.server.url, "encoder__model": "own"}
     with pytest.raises(InputError, match=r"only 256 tokens.*encoder\.max_text_bytes"):
-        encode_item_texts([TITLES["english"] * 50], project.settings(**own), "titles")
+        TextVectors.of(project.settings(**own)).encode(
+            [TITLES["english"] * 50], "titles", for_items=True
+        )

@@ -7,7 +7,7 @@ from llm_server import good_reply, is_persona
 from llm_support import USERS, project_fixture  # noqa: F401
 
 from dataset_prep.config.service import ChatSettings
-from dataset_prep.encoders.cached import encode_item_texts
+from dataset_prep.encoders.cached import TextVectors
 from dataset_prep.errors import InputError
 from dataset_prep.llm.budget import spending
 from dataset_prep.llm.service import Service
@@ -78,10 +78,15 @@ def test_item_texts_draw_on_the_budget_that_the_personas_used(project):
     settings = project.settings()
     with prepared_pair(settings), spending(0) as budget:
         before = budget.spent.dollars
-        assert encode_item_texts(["A title"], settings, "titles").shape == (1, 512)
+        assert TextVectors.of(settings).encode(["A title"], "titles", for_items=True).shape == (
+            1,
+            512,
+        )
         assert budget.spent.dollars > before > 0
     with pytest.raises(InputError, match="Raise budget"):
-        encode_item_texts(["Another title"], project.settings(budget=0), "titles")
+        TextVectors.of(project.settings(budget=0)).encode(
+            ["Another title"], "titles", for_items=True
+        )
 
 
 def test_a_dry_run_counts_the_refit(project):
