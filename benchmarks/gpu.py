@@ -17,10 +17,10 @@ from benchmarks.commands import MULTITAP, cost_of, write_config
 EPOCHS = 5
 
 
-def seconds_of(folder: Path, model: str, use_gpu: bool) -> dict[str, float]:
+def seconds_of(folder: Path, model: str, use_gpu: bool, epochs: int = EPOCHS) -> dict[str, float]:
     """By stage, and for the whole command."""
-    name = f"{model}-{use_gpu}"
-    options = (f"--model={model}", f"--epochs={EPOCHS}", f"--use_gpu={use_gpu}")
+    name = f"{model}-{use_gpu}-{epochs}"
+    options = (f"--model={model}", f"--epochs={epochs}", f"--use_gpu={use_gpu}")
     cost = cost_of(
         folder, *MULTITAP, "run", "--config_files=c.yaml", *options, f"--output_dir={name}"
     )
@@ -35,7 +35,8 @@ def main() -> None:
         folder = Path(name)
         write_config(folder, 1)
         for model in ("MultiTAP", "MultiTAPPlus"):
-            cost_of(folder, *MULTITAP, "prepare", "--config_files=c.yaml", f"--model={model}")
+            # So that neither device pays for preparing and encoding.
+            seconds_of(folder, model, True, epochs=1)
             gpu, cpu = (seconds_of(folder, model, use_gpu) for use_gpu in (True, False))
             for stage, seconds in cpu.items():
                 times = f"{seconds:.1f} s | {gpu[stage]:.1f} s | {seconds / gpu[stage]:.1f}"

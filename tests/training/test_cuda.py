@@ -6,6 +6,7 @@ import pytest
 import torch
 import yaml
 from launch import torchrun
+from shop import as_update, between, live_shop
 
 import recbole_multitap
 from recbole_multitap.models.registry import OWN_MODELS, create_model
@@ -15,12 +16,12 @@ from recbole_multitap.training.trainer import Trainer
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
-CUDA = torch.device("cuda", 0)
+CUDA, GPU = torch.device("cuda", 0), {"use_gpu": True}
 
 
 @pytest.fixture
 def on_gpu(quick):
-    return quick | {"use_gpu": True}
+    return quick | GPU
 
 
 @pytest.fixture
@@ -45,6 +46,19 @@ def test_hidden_users_are_served_and_the_model_is_refitted(model, on_gpu):
     run = recbole_multitap.run(model, **on_gpu | {"split": split, "refit": True})
     assert run.result["source_only"]["test"]["users"] > 0
     assert len(run.recommend(k=5)) == 5 * len(run.users)
+
+
+@pytest.mark.parametrize("model", ["MultiTAP", "MultiTAPPlus", "LightGCN"])
+def test_a_model_trained_on_cuda_is_updated_alike_in_memory_and_from_disk(model, pair_in, tmp_path):
+    shop = live_shop()
+    run = recbole_multitap.run(model, **pair_in(tmp_path, **between(shop, end=10)) | GPU)
+    later = as_update(between(shop, start=10))
+    updated = run.update(**later)
+    stored = run.update(**later, output_dir=tmp_path / "updated")
+    assert len(updated.users) > len(run.users)
+    pd.testing.assert_frame_equal(
+        updated.recommend(k=5), recbole_multitap.load_run(stored.path).recommend(k=5)
+    )
 
 
 def test_the_gradients_are_those_of_the_cpu(config):
