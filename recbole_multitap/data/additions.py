@@ -66,18 +66,20 @@ def _merged(
     events = events.sort_values(["timestamp", "item_id"], kind="stable")
     had = pd.Index(events.item_id.unique())
 
-    described = new.described[new.described.index.isin(had)]
+    described = new.described[had.get_indexer(new.described.index) >= 0]
     # The first value of each item and column wins.
     tables = (new.listed, half.items.iloc[1:], half.listed, described, pd.DataFrame(index=had))
     items = pd.concat([_item_facts(table) for table in tables]).groupby(level=0).first()
+    # On text in Arrow arrays, `isin` is many times slower.
+    is_had = had.get_indexer(items.index) >= 0
     # An item with no date is on offer once it is listed.
-    is_out = items.index.isin(had) | items.available_from.isna().to_numpy()
+    is_out = is_had | items.available_from.isna().to_numpy()
     available = is_available(items, is_out, moment)
     return DomainTables(
         half.name,
         events.assign(learnt=events.part == "train", evaluated=False),
         items.assign(available=available, candidate=available),
-        items[~available & ~items.index.isin(had)],
+        items[~available & ~is_had],
         half.counts,
         half.day_first,
     )

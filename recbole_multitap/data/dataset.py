@@ -25,7 +25,9 @@ class TextFeatures:
     def dense(self) -> np.ndarray:
         """[ids, width]: the first text of each id, or zeros."""
         index = self.index[:, 0]
-        return self.table[index] * (index >= 0)[:, None]
+        vectors = np.asarray(self.table[index])
+        vectors[index < 0] = 0
+        return vectors
 
     @property
     def key(self) -> str:

@@ -78,7 +78,8 @@ def _number(*groups: pd.Series | pd.Index) -> pd.Index:
 def _domain(tables: DomainTables, users: pd.Index) -> DomainSplit:
     items, interactions = tables.items, tables.interactions.astype({"part": "category"})
     learnt = interactions.item_id[interactions.learnt].unique()
-    ids = _number(items.index[items.candidate | items.index.isin(learnt)], interactions.item_id)
+    is_learnt = pd.Index(learnt).get_indexer(items.index) >= 0
+    ids = _number(items.index[items.candidate | is_learnt], interactions.item_id)
     flags = items[["available", "candidate"]].reindex(ids, fill_value=False)
     items = items[[*ITEM_FACTS, *DATES]].reindex(ids).assign(**flags).rename_axis("item_id")
     interactions = interactions.assign(

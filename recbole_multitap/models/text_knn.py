@@ -15,7 +15,7 @@ from recbole_multitap.models.base import State
 from recbole_multitap.models.closed_form import ClosedFormModel
 from recbole_multitap.models.config import ModelConfig
 from recbole_multitap.models.layers.sparse import unit_rows
-from recbole_multitap.models.layers.whitening import title_vectors, whiten
+from recbole_multitap.models.layers.whitening import title_vectors, whitened_titles
 from recbole_multitap.models.vectors import VectorModel
 
 
@@ -46,8 +46,8 @@ class TextKNN(ClosedFormModel, VectorModel):
     Config = TextKNNConfig
 
     def update(self, data: Dataset) -> Self:
-        titles = title_vectors(data.target)
-        titles = whiten(titles, data.target) if self.config.whiten else titles
+        target = data.target
+        titles = whitened_titles(target)[0] if self.config.whiten else title_vectors(target)
         return self.load(data, {"vectors": {"items": torch.from_numpy(titles)}})
 
     def state(self) -> State:

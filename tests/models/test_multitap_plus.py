@@ -72,7 +72,7 @@ def test_a_window_knows_nothing_from_its_cutoff_onward(titled):
 
 def test_features_match_a_plain_reading_of_the_interactions(titled):
     target = titled.dataset.target
-    content = Content.of(target, target)
+    (content,) = Content.of(target)
     extractor = FeatureExtractor(titled.dataset, {"target": content}, Clock.of(target))
     features = zip(
         extractor.table["pair"], extractor(titled.query(np.array([4]))).pair, strict=True
@@ -139,7 +139,7 @@ def test_words_match_in_titles_without_spaces(titled):
     target = titled.dataset.target
     titles = ["", "华为手机壳", "小米手机壳", "纯棉毛巾", "纯棉浴巾"] + [None] * 41
     target = replace(target, items=target.items.assign(title=titles))
-    words = Content.of(target, target).words
+    words = Content.of(target)[0].words
     likeness = (words @ words.T).toarray()
     assert min(likeness[1, 2], likeness[3, 4]) > 0.9
     assert likeness[1, 3] == 0

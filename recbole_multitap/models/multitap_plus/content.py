@@ -15,7 +15,7 @@ from torch import Tensor
 from recbole_multitap.data.dataset import Domain
 from recbole_multitap.data.titles import plain_titles
 from recbole_multitap.models.layers.sparse import csr_from_tensors, csr_tensors, unit_rows
-from recbole_multitap.models.layers.whitening import title_vectors, whiten
+from recbole_multitap.models.layers.whitening import whitened_titles
 
 # Thai, Lao, Myanmar, Khmer, kana and Han put no spaces between words. So each character is a token,
 # and the pairs of tokens catch most words.
@@ -36,9 +36,10 @@ class Content:
     brands: sparse.csr_array
 
     @classmethod
-    def of(cls, domain: Domain, target: Domain) -> Self:
-        vectors = whiten(title_vectors(domain), target)
-        return cls(vectors, _words(domain, target), _brands(domain, target))
+    def of(cls, target: Domain, *others: Domain) -> list[Self]:
+        """That of `target`, then of each of `others`."""
+        parts = (part(target, *others) for part in (whitened_titles, _words, _brands))
+        return list(map(cls, *parts))
 
     def tensors(self) -> dict[str, Tensor]:
         matrices = csr_tensors(self.words, "words") | csr_tensors(self.brands, "brands")
@@ -67,22 +68,26 @@ def _terms(domain: Domain) -> sparse.csr_array:
     return sparse.csr_array(hasher.transform(plain_titles(domain).fillna("")))
 
 
-def _words(domain: Domain, target: Domain) -> sparse.csr_array:
-    target_terms = _terms(target)
-    terms, known = target_terms if domain is target else _terms(domain), target_terms[target.known]
+def _words(target: Domain, *others: Domain) -> list[sparse.csr_array]:
+    terms = [_terms(domain) for domain in (target, *others)]
+    known = terms[0][target.known]
     used, counts = np.unique(known.indices, return_counts=True)
     # A term of one title links it to no other. Column 0 is kept, so that there is always one.
     keep = np.union1d(used[counts > 1], [0])
     rarity = 1 + np.log(known.shape[0] / known[:, keep].sum(0).clip(min=1))
-    return unit_rows(terms[:, keep] @ sparse.diags_array(rarity.astype("f4")))
+    return [unit_rows(own[:, keep] @ sparse.diags_array(rarity.astype("f4"))) for own in terms]
 
 
-def _brands(domain: Domain, target: Domain) -> sparse.csr_array:
-    known = pd.Index(_brand_words(target)[target.known].dropna().unique())
-    columns = known.get_indexer(_brand_words(domain))
-    (rows,) = np.nonzero(columns >= 0)
-    entries = (np.ones(len(rows), "f4"), (rows, columns[rows]))
-    return sparse.csr_array(entries, (domain.n_items, len(known) + 1))
+def _brands(target: Domain, *others: Domain) -> list[sparse.csr_array]:
+    words = [_brand_words(domain) for domain in (target, *others)]
+    known = pd.Index(words[0][target.known].dropna().unique())
+
+    def marked(columns: np.ndarray) -> sparse.csr_array:
+        (rows,) = np.nonzero(columns >= 0)
+        entries = (np.ones(len(rows), "f4"), (rows, columns[rows]))
+        return sparse.csr_array(entries, (len(columns), len(known) + 1))
+
+    return [marked(known.get_indexer(own)) for own in words]
 
 
 def _brand_words(domain: Domain) -> pd.Series:
@@ -90,5 +95,5 @@ def _brand_words(domain: Domain) -> pd.Series:
     names = domain.items.brand.fillna(domain.items.title).fillna("").map(html.unescape)
     # With no spaces to go by, a change of script ends the word, or else its second character.
     first = re.compile(rf"[{_UNSPACED}]{{1,2}}|[^\s{_UNSPACED}]+|$")
-    words = [first.findall(name.lower())[0] for name in names]
+    words = [next(first.finditer(name.lower()))[0] for name in names.tolist()]
     return pd.Series(["".join(filter(str.isalnum, word)) or None for word in words], dtype=object)

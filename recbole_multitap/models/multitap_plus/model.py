@@ -47,7 +47,8 @@ class MultiTAPPlus(Recommender):
 
     def update(self, data: Dataset) -> Self:
         roles = self.config.roles
-        return self._serve(data, {r: Content.of(getattr(data, r), data.target) for r in roles})
+        contents = Content.of(*(getattr(data, role) for role in roles))
+        return self._serve(data, dict(zip(roles, contents, strict=True)))
 
     def _serve(self, data: Dataset, content: dict[str, Content]) -> Self:
         self.data, self._content = data, content
