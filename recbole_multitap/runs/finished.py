@@ -32,6 +32,7 @@ from recbole_multitap.runs.updating import (
     refuse_future,
     report_limits,
 )
+from recbole_multitap.runtime.memory import reusing_memory
 
 # One id, or any number of them. A `Path` names a file of ids.
 Ids = str | int | float | Path | Iterable[str | int | float]
@@ -215,7 +216,8 @@ class Run:
         changed = with_reading_changes(contents.settings, settings)
         tables = {"interactions": interactions, "items": items}
         additions, files = read_update(contents, changed, tables, moment)
-        updated = UpdatedContents(contents, additions, changed, moment)
+        with reusing_memory():
+            updated = UpdatedContents(contents, additions, changed, moment)
         report_limits(updated)
         run = self.with_contents(updated)
         if output_dir is not None:

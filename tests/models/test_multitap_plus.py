@@ -8,6 +8,7 @@ import torch
 from generated import CUTOFF_SECONDS, DAY, generate_domain
 from safetensors.torch import load_file
 from scipy import sparse
+from sklearn.feature_extraction.text import HashingVectorizer
 
 import recbole_multitap
 from recbole_multitap.config.files import merge
@@ -18,6 +19,7 @@ from recbole_multitap.models.multitap_plus.examples import draw_negatives
 from recbole_multitap.models.multitap_plus.feature_table import feature_table
 from recbole_multitap.models.multitap_plus.features import FeatureExtractor
 from recbole_multitap.models.multitap_plus.network import softmax_loss
+from recbole_multitap.models.multitap_plus.terms import Terms
 from recbole_multitap.runs.experiment import prepare_split
 from recbole_multitap.runs.settings import load_settings
 
@@ -72,7 +74,7 @@ def test_a_window_knows_nothing_from_its_cutoff_onward(titled):
 
 def test_features_match_a_plain_reading_of_the_interactions(titled):
     target = titled.dataset.target
-    (content,) = Content.of(target)
+    (content,) = Content.of([target], [Terms.of(target)])
     extractor = FeatureExtractor(titled.dataset, {"target": content}, Clock.of(target))
     features = zip(
         extractor.table["pair"], extractor(titled.query(np.array([4]))).pair, strict=True
@@ -139,10 +141,27 @@ def test_words_match_in_titles_without_spaces(titled):
     target = titled.dataset.target
     titles = ["", "华为手机壳", "小米手机壳", "纯棉毛巾", "纯棉浴巾"] + [None] * 41
     target = replace(target, items=target.items.assign(title=titles))
-    words = Content.of(target)[0].words
+    words = Content.of([target], [Terms.of(target)])[0].words
     likeness = (words @ words.T).toarray()
     assert min(likeness[1, 2], likeness[3, 4]) > 0.9
     assert likeness[1, 3] == 0
+
+
+def test_only_new_titles_are_split_into_words(titled, monkeypatch):
+    def with_titles(*titles):
+        items = titled.dataset.target.items
+        padded = [*titles, *[None] * (len(items) - len(titles))]
+        return replace(titled.dataset.target, items=items.assign(title=padded))
+
+    earlier = Terms.of(with_titles(None, "red shoe", "blue shoe", "red shoe", "old hat"))
+    later = with_titles(None, "green tea", "blue shoe", "red shoes", "red shoe", "green tea")
+    expected, asked, transform = Terms.of(later), set(), HashingVectorizer.transform
+    monkeypatch.setattr(
+        HashingVectorizer, "transform", lambda self, new: asked.update(new) or transform(self, new)
+    )
+    found = Terms.of(later, Terms.from_tensors(earlier.tensors()))
+    assert (found.rows != expected.rows).nnz == 0
+    assert asked == {"green tea", "red shoes"}
 
 
 def test_held_out_interactions_reach_no_feature(pair_in, tmp_path):

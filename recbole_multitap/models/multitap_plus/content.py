@@ -2,7 +2,7 @@
 
 import html
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -13,15 +13,9 @@ from scipy import sparse
 from torch import Tensor
 
 from recbole_multitap.data.dataset import Domain
-from recbole_multitap.data.titles import plain_titles
 from recbole_multitap.models.layers.sparse import csr_from_tensors, csr_tensors, unit_rows
 from recbole_multitap.models.layers.whitening import whitened_titles
-
-# Thai, Lao, Myanmar, Khmer, kana and Han put no spaces between words. So each character is a token,
-# and the pairs of tokens catch most words.
-_UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uff66-\uff9f"
-# The vowel signs of India's scripts are part of a word, though `\w` leaves them out.
-_TOKEN = rf"[{_UNSPACED}]|(?:[^\W{_UNSPACED}]|[\u0900-\u0963\u0966-\u0dff]){{2,}}"
+from recbole_multitap.models.multitap_plus.terms import UNSPACED, Terms
 
 
 @dataclass(frozen=True)
@@ -36,9 +30,9 @@ class Content:
     brands: sparse.csr_array
 
     @classmethod
-    def of(cls, target: Domain, *others: Domain) -> list[Self]:
-        """That of `target`, then of each of `others`."""
-        parts = (part(target, *others) for part in (whitened_titles, _words, _brands))
+    def of(cls, domains: Sequence[Domain], terms: Sequence[Terms]) -> list[Self]:
+        """That of each of `domains`, of which the first is the target, from their `terms`."""
+        parts = whitened_titles(*domains), _words(domains[0], terms), _brands(*domains)
         return list(map(cls, *parts))
 
     def tensors(self) -> dict[str, Tensor]:
@@ -51,31 +45,14 @@ class Content:
         return cls(tensors["vectors"].numpy(), words, brands)
 
 
-def _terms(domain: Domain) -> sparse.csr_array:
-    """Words and pairs of words, which catch a product line where the encoder sees only a kind."""
-    # Only now, since it takes a second and serving does not need it.
-    from sklearn.feature_extraction.text import HashingVectorizer
-
-    hasher = HashingVectorizer(
-        token_pattern=_TOKEN,
-        binary=True,
-        ngram_range=(1, 2),
-        norm=None,
-        alternate_sign=False,
-        n_features=2**22,
-        dtype=np.float32,
-    )
-    return sparse.csr_array(hasher.transform(plain_titles(domain).fillna("")))
-
-
-def _words(target: Domain, *others: Domain) -> list[sparse.csr_array]:
-    terms = [_terms(domain) for domain in (target, *others)]
-    known = terms[0][target.known]
+def _words(target: Domain, terms: Sequence[Terms]) -> list[sparse.csr_array]:
+    known = terms[0].rows[target.known]
     used, counts = np.unique(known.indices, return_counts=True)
     # A term of one title links it to no other. Column 0 is kept, so that there is always one.
     keep = np.union1d(used[counts > 1], [0])
     rarity = 1 + np.log(known.shape[0] / known[:, keep].sum(0).clip(min=1))
-    return [unit_rows(own[:, keep] @ sparse.diags_array(rarity.astype("f4"))) for own in terms]
+    weights = sparse.diags_array(rarity.astype("f4"))
+    return [unit_rows(own.rows[:, keep] @ weights) for own in terms]
 
 
 def _brands(target: Domain, *others: Domain) -> list[sparse.csr_array]:
@@ -94,6 +71,6 @@ def _brand_words(domain: Domain) -> pd.Series:
     """The first word of the brand, or else of the title, which in shops usually is the brand."""
     names = domain.items.brand.fillna(domain.items.title).fillna("").map(html.unescape)
     # With no spaces to go by, a change of script ends the word, or else its second character.
-    first = re.compile(rf"[{_UNSPACED}]{{1,2}}|[^\s{_UNSPACED}]+|$")
+    first = re.compile(rf"[{UNSPACED}]{{1,2}}|[^\s{UNSPACED}]+|$")
     words = [next(first.finditer(name.lower()))[0] for name in names.tolist()]
     return pd.Series(["".join(filter(str.isalnum, word)) or None for word in words], dtype=object)

@@ -26,6 +26,7 @@ from recbole_multitap.models.multitap_plus.examples import join, sample_examples
 from recbole_multitap.models.multitap_plus.feature_table import feature_table
 from recbole_multitap.models.multitap_plus.features import FeatureExtractor
 from recbole_multitap.models.multitap_plus.network import Network
+from recbole_multitap.models.multitap_plus.terms import Terms
 from recbole_multitap.models.multitap_plus.training import train_network
 from recbole_multitap.runtime.seeding import seeded
 from recbole_multitap.training.trainer import Trainer
@@ -40,6 +41,7 @@ class MultiTAPPlus(Recommender):
 
     def __init__(self, settings: TrainingSettings) -> None:
         super().__init__(settings)
+        self._terms: dict[str, Terms] = {}
         with seeded(settings.seed, "build"):
             self.network = Network(
                 feature_table("source" in self.config.roles), self.config.without
@@ -47,7 +49,12 @@ class MultiTAPPlus(Recommender):
 
     def update(self, data: Dataset) -> Self:
         roles = self.config.roles
-        contents = Content.of(*(getattr(data, role) for role in roles))
+        domains = [getattr(data, role) for role in roles]
+        self._terms = {
+            role: Terms.of(domain, self._terms.get(role))
+            for role, domain in zip(roles, domains, strict=True)
+        }
+        contents = Content.of(domains, list(self._terms.values()))
         return self._serve(data, dict(zip(roles, contents, strict=True)))
 
     def _serve(self, data: Dataset, content: dict[str, Content]) -> Self:
@@ -114,11 +121,13 @@ class MultiTAPPlus(Recommender):
 
     def load_weights(self, state: State) -> Self:
         restore(self.network, state["weights"])
+        self._terms = {r: Terms.from_tensors(state[f"{r}_terms"]) for r in self.config.roles}
         return self
 
     def state(self) -> State:
         content = {f"{role}_content": found.tensors() for role, found in self._content.items()}
-        return content | {"weights": snapshot(self.network)}
+        terms = {f"{role}_terms": found.tensors() for role, found in self._terms.items()}
+        return content | terms | {"weights": snapshot(self.network)}
 
     def load(self, data: Dataset, state: State) -> Self:
         self.load_weights(state)
