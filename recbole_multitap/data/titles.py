@@ -46,7 +46,7 @@ def distinct_titles(data: Dataset, roles: Sequence[Role]) -> tuple[np.ndarray, l
     sorted titles, or -1; and those titles."""
     titles = pd.concat([plain_titles(getattr(data, role)) for role in roles])
     index, distinct = pd.factorize(titles, sort=True)
-    return index, list(distinct)
+    return index, distinct.tolist()
 
 
 def estimate_titles(data: Dataset, roles: Sequence[Role], settings: PrepSettings) -> list[Estimate]:

@@ -257,8 +257,8 @@ def _summary(old: Split, new: UpdatedContents, moment: float) -> dict[str, Any]:
             for half in (old.source, old.target)
         },
         "new_users": len(split.target.users) - len(old.target.users),
-        "new_candidates": int((~after.isin(before)).sum()),
-        "discontinued": int((~before.isin(after)).sum()),
+        "new_candidates": int((before.get_indexer(after) < 0).sum()),
+        "discontinued": int((after.get_indexer(before) < 0).sum()),
         "fallback": int((new.users.basis.iloc[1:] == POPULAR).sum()),
         "unscored": int((split.dataset.candidates & ~scored).sum()),
     }

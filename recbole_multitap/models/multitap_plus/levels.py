@@ -31,7 +31,7 @@ class Levels:
         items = items.assign(train_rating=ratings.mean().round(9), train_count=ratings.size())
         items = describe_items(items, interactions, domain.name, "training", unseen=True)
         # A category of unseen items alone would set its own thresholds.
-        seen = items.category.where(items.category.isin(items.category[items.is_seen]))
+        seen = items.category.where(items.category.isin(items.category[items.is_seen].unique()))
         self._category, self._names = pd.factorize(seen, sort=True)
         bins = {f"{name}_bin": items[f"{name}_bin"].where(seen.notna()) for name in ITEM_CRITERIA}
         self.items = items.assign(**bins)
