@@ -3,7 +3,7 @@
     python -m benchmarks.speed [--parts stock demo 1 10]
 
 A number is a multiple of the paper's size, on synthetic data. All four parts take about
-50 minutes on two cores, and 30 GB of temporary disk. It needs the `dev` extra and recbole-cdr.
+an hour on two cores, and 30 GB of temporary disk. It needs the `dev` extra and recbole-cdr.
 """
 
 import argparse
