@@ -1,10 +1,11 @@
 """A run's metrics for overlapping, target-only and source-only users, each apart."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import torch
 
 from dataset_prep.store.folder import PARTS
 from recbole_multitap.config.settings import TrainingSettings
@@ -87,7 +88,7 @@ def evaluate_hidden_users(serving: Serving, settings: TrainingSettings) -> dict[
     `split.hidden_users` hid: on that history, and on their later interactions."""
     target = serving.split.target
     users = np.unique(target.interactions["user"][target.interactions.hidden])
-    by_popularity = replace(serving, basis=np.full_like(serving.basis, POPULAR))
+    popularity = torch.tensor(serving.split.dataset.target.popularity)
     report = {}
     for name, part in (("history", "train"), ("valid", "valid"), ("test", "test")):
         evaluation = evaluation_of(target, part, settings, users)
@@ -95,6 +96,6 @@ def evaluate_hidden_users(serving: Serving, settings: TrainingSettings) -> dict[
             report[name] = {
                 "users": evaluation.n_users,
                 "model": evaluation.report(serving),
-                "popularity": evaluation.report(by_popularity),
+                "popularity": evaluation.report(lambda users: popularity.repeat(len(users), 1)),
             }
     return report

@@ -1,6 +1,7 @@
 """Scores for every user of a split: the model's, or popularity where it has nothing to go by."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Protocol, Self
 
 import numpy as np
@@ -20,6 +21,8 @@ class Scoring(Protocol):
     def covers(self, query: Query) -> np.ndarray: ...
 
     def score(self, query: Query, items: Tensor | None = None) -> Tensor: ...
+
+    def popular_scores(self) -> Tensor | None: ...
 
 
 @dataclass(frozen=True)
@@ -45,13 +48,17 @@ class Serving:
         basis[users] = np.where(self.model.covers(split.query(users)), HISTORY, POPULAR)
         return Serving(self.model, split, basis)
 
+    @cached_property
+    def _popular(self) -> Tensor:
+        own = self.model.popular_scores()
+        return torch.tensor(self.split.dataset.target.popularity) if own is None else own
+
     def __call__(self, users: Tensor) -> Tensor:
         covered = self.basis[users.numpy()] != POPULAR
-        popularity = torch.tensor(self.split.dataset.target.popularity)
         if not covered.any():
-            return popularity.repeat(len(users), 1)
+            return self._popular.repeat(len(users), 1)
         own = self.model.score(self.split.query(users.numpy()[covered]))
         if covered.all():
             return own
-        scores = popularity.to(own.device).repeat(len(users), 1)
+        scores = self._popular.to(own.device).repeat(len(users), 1)
         return scores.index_copy_(0, torch.tensor(np.flatnonzero(covered), device=own.device), own)

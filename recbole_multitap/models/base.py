@@ -79,6 +79,11 @@ class Recommender(ABC):
         scores = self.score_all(query)
         return scores if items is None else scores[:, items.to(scores.device)]
 
+    def popular_scores(self) -> Tensor | None:
+        """[the target's items], for users whom it does not cover. None stands for the number of
+        each item's interactions."""
+        return None
+
     def update(self, data: Dataset) -> Self:
         """Serve from `data` from now on, with the settings and weights that `fit` found. A model
         that `has_id_weights` does that through `Frozen`."""

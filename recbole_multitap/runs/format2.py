@@ -19,7 +19,6 @@ from recbole_multitap.data.dataset import Dataset
 from recbole_multitap.data.query import Query
 from recbole_multitap.data.split import DomainSplit, Split
 from recbole_multitap.evaluation.serving import TRAINED
-from recbole_multitap.host.state import restore
 from recbole_multitap.models.base import Recommender, State
 from recbole_multitap.models.layers.sparse import csr_from_tensors
 from recbole_multitap.models.multitap_plus.factors import (
@@ -108,8 +107,8 @@ class _StoredFeatures(MultiTAPPlus):
     """Its network, on every user's features as they were computed then."""
 
     def load(self, data: Dataset, state: State) -> Self:
-        self.build(data)
-        restore(self.network, {k.removeprefix("network."): v for k, v in state["weights"].items()})
+        weights = {name.removeprefix("network."): t for name, t in state["weights"].items()}
+        self.load_weights({"weights": weights}).build(data)
         stored = state["signals"]
         chains = (stored[f"pair/{name}"] for name in _PAIR_FEATURES if f"pair/{name}" in stored)
         factors = ([_matrix(stored, f"factor/{number}") for number in chain] for chain in chains)

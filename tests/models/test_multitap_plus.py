@@ -48,7 +48,7 @@ def test_the_loss_matches_a_hand_worked_case():
     rivals = 2 + 3 * math.e
     first = (math.log(1 + rivals / math.e) + math.log(1 + rivals)) / math.sqrt(2)
     expected = (first + math.log(5)) / (math.sqrt(2) + 1)
-    assert softmax_loss(scores, weight, 2).item() == pytest.approx(expected)
+    assert softmax_loss(scores.expand(3, -1, -1), weight, 2).item() == pytest.approx(3 * expected)
 
 
 def test_sampled_negatives_estimate_the_sum_over_what_is_on_offer():

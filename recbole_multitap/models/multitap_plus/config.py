@@ -11,6 +11,8 @@ from recbole_multitap.models.config import ModelConfig
 Part = Literal["source", "personas", "text", "time", "neighbours", "repeats", "network"]
 # The network is the same size on any data, and has settled by then.
 MOST_EPOCHS = 6
+# One for each member of the ensemble. They nearly tie, so a choice among them would be by chance.
+PENALTIES = (0.002, 0.006, 0.018)
 
 
 def _no_prior(parts: Any) -> Any:
@@ -21,14 +23,14 @@ def _no_prior(parts: Any) -> Any:
 
 
 class PlusConfig(ModelConfig):
-    """Those left unset are chosen from the data.
+    """What can be set. Nothing is chosen on validation.
 
     Attributes:
         without: The parts to leave out.
         windows: Whether training cuts all users at one `time`, cuts each user's own history, or
-            holds out whole users as `cold` ones.
-        penalty: The weight decay.
-        epochs: The most for each penalty, if fewer than `MOST_EPOCHS`.
+            holds out whole users as `cold` ones. By default, as the split does.
+        penalty: One weight decay for all members of the ensemble, in place of `PENALTIES`.
+        epochs: How many, if fewer than `MOST_EPOCHS`.
     """
 
     without: Annotated[
@@ -38,7 +40,6 @@ class PlusConfig(ModelConfig):
     penalty: PositiveFloat | None = None
     epochs: Annotated[PositiveInt, AfterValidator(lambda n: min(n, MOST_EPOCHS))] = MOST_EPOCHS
 
-    grid = {"penalty": (0.004, 0.012, 0.036)}
     space = {"penalty": {"low": 1e-3, "high": 0.1, "log": True}}
 
     @property

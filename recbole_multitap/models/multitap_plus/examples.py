@@ -1,6 +1,6 @@
 """A window's examples for a sampled softmax: each user's labels, and negatives to rival them."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 
 import numpy as np
 import torch
@@ -9,28 +9,27 @@ from torch import Tensor
 
 from recbole_multitap.data.dataset import interaction_matrix
 from recbole_multitap.data.query import Query
-from recbole_multitap.models.multitap_plus.content import Content
 from recbole_multitap.models.multitap_plus.features import DomainStatistics, FeatureExtractor
-from recbole_multitap.models.multitap_plus.windows import Window
+from recbole_multitap.models.multitap_plus.windows import USERS_A_WINDOW, Window
 
-# With and without earlier target interactions. The network is small, so more would add only time.
-USERS_A_WINDOW = (2400, 600)
-POSITIVES = 8
-NEGATIVES = 96
+POSITIVES = 6
+NEGATIVES = 72
+# Users with no history that the model reads. They teach it what to list for a visitor.
+_NEW_USERS = 150
 # The target's pair features whose highest values are drawn as hard negatives.
 _HARD_NEGATIVES_BY = ("words", "recent_title_profile", "recent_neighbour_votes")
-# In any domain. The items that a user bought or viewed are the strongest rivals.
-_OWN_ITEMS = "had"
+# The same in any domain. The items that a user bought or viewed are the strongest rivals.
+_IN_ANY_DOMAIN = ("had", "item_votes")
 
 
 def sample_examples(
-    window: Window, content: Mapping[str, Content], random: np.random.Generator
+    window: Window, extractor: FeatureExtractor, random: np.random.Generator
 ) -> dict[str, Tensor]:
     """An example for each sampled user: up to `POSITIVES` of their labels, then `NEGATIVES` items.
 
     Args:
         window: The cutoff.
-        content: By role, for each domain that is read.
+        extractor: Of what is known at it.
         random: Draws the users and the items.
 
     Returns:
@@ -51,15 +50,14 @@ def sample_examples(
     # Drawn by user, since the metrics count each once however much they buy.
     users = random.permutation(np.unique(labels["user"]))
     warm, cold = users[target.active[users]], users[~target.active[users]]
-    # Of these, the model serves only those with a history in a source that it reads.
-    is_served = np.any([window.data.domains[role].active[cold] for role in content], 0)
-    cold = cold[np.argsort(~is_served, kind="stable")]
-    users = np.concatenate([warm[: USERS_A_WINDOW[0]], cold[: USERS_A_WINDOW[1]]])
+    in_source = np.any([read.domain.active[cold] for read in extractor.statistics.values()], 0)
+    cold, new = cold[in_source][: USERS_A_WINDOW[1]], cold[~in_source][:_NEW_USERS]
+    users = np.concatenate([warm[: USERS_A_WINDOW[0]], cold, new])
 
-    extractor = FeatureExtractor(window.data, content, window.clock)
     features = extractor(Query.of(window.data, users))
     is_hard = [
-        f.name == _OWN_ITEMS or (f.domain == "target" and f.name in _HARD_NEGATIVES_BY)
+        (f.name in _IN_ANY_DOMAIN or (f.domain == "target" and f.name in _HARD_NEGATIVES_BY))
+        and f.is_on(extractor.without)
         for f in extractor.table["pair"]
     ]
     proposal = _proposal(extractor.target, window.available)

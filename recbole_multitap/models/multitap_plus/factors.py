@@ -16,7 +16,7 @@ Matrix: TypeAlias = np.ndarray | sparse.sparray
 
 _PAIRS_A_BLOCK = 2**20
 # Few enough for the hidden layer to stay in the processor's cache.
-_PAIRS_A_PASS = 2**14
+_PAIRS_A_PASS = 2**13
 
 
 class Product:
@@ -82,7 +82,7 @@ class Features:
         pairs = [feature(users, items).split(step) for feature in self.pair]
         return torch.cat(
             [
-                network.of_pairs(torch.stack(pair).to(layer.device), of_users, of_items)
+                network.of_pairs(torch.stack(pair).to(layer.device), of_users, of_items).mean(0)
                 for of_items, *pair in zip(layer.split(step, 1), *pairs, strict=True)
             ]
         )

@@ -1,6 +1,6 @@
 """The features that MultiTAPPlus reads, in the order of its weights."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -10,6 +10,13 @@ from recbole_multitap.models.multitap_plus.config import Part
 
 # In the units of `Clock`.
 HALF_LIVES = (1 / 32, 1 / 8, 1 / 2)
+STEADY_HALF_LIVES = (1 / 4, 1)
+# How many users a walk passes through.
+WALKS = (1, 3)
+# The first axes of an SVD tell broad tastes apart, and the later ones niches.
+RANKS = (16, 96)
+# Of the table. A stored run goes on reading the features that it was trained on.
+VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -22,6 +29,7 @@ class Feature:
         compression: For a long-tailed one, what it goes through first.
         domain: The role of the one whose interactions it is computed from.
         deviation: Its standard deviation, once standardised.
+        since: The first `VERSION` that has it.
     """
 
     name: str
@@ -29,6 +37,10 @@ class Feature:
     compression: Literal["log", "sqrt"] | None = None
     domain: str = "target"
     deviation: float = 1.0
+    since: int = 1
+
+    def is_on(self, without: Collection[str]) -> bool:
+        return set(self.parts).isdisjoint(without)
 
 
 def _levels(criteria: tuple[str, ...]) -> list[Feature]:
@@ -43,6 +55,13 @@ _PAIR = [
     Feature("neighbour_votes", ("neighbours",), "log"),
     Feature("recent_neighbour_votes", ("neighbours", "time"), "log"),
     Feature("neighbour_brand_votes", ("neighbours", "text"), "log"),
+    Feature("item_votes", ("neighbours",), "log", since=2),
+    Feature("nearest_item", ("neighbours",), since=2),
+]
+# Through all the domains that are read. They are the target's, as it has them without a source.
+_JOINT = [
+    *(Feature(f"walk_{length}", ("neighbours",), "log", since=2) for length in WALKS),
+    *(Feature(f"svd_{rank}", ("neighbours",), since=2) for rank in RANKS),
 ]
 _USER = [
     Feature("absent"),
@@ -54,6 +73,8 @@ _USER = [
 ]
 _BRAND_TREND = Feature("brand_trend", ("text", "time"))
 _TRENDS = [Feature(f"trend_{half_life:g}", ("time",)) for half_life in HALF_LIVES]
+_DEMAND = ["age_spread", "median_age", "recent_age", *(f"steady_{h:g}" for h in STEADY_HALF_LIVES)]
+_BUYERS = ["newcomers", "basket", "buyers_stayed", "buyers_idle", "user_trend", "returning_trend"]
 _ITEM = [
     Feature("unsold"),
     Feature("interactions"),
@@ -65,9 +86,15 @@ _ITEM = [
     _BRAND_TREND,
     Feature("brand_launch", ("text", "time")),
     *_levels(ITEM_CRITERIA),
+    *(Feature(name, ("time",), since=2) for name in _DEMAND),
+    *(Feature(name, ("time", "neighbours"), since=2) for name in _BUYERS),
 ]
-_TARGET = {"pair": [*_PAIR, *_levels(CATEGORY_CRITERIA)], "user": _USER, "item": _ITEM}
-_SOURCE = {"pair": _PAIR, "user": _USER, "item": [_BRAND_TREND]}
+_TARGET = {"pair": [*_PAIR, *_JOINT, *_levels(CATEGORY_CRITERIA)], "user": _USER, "item": _ITEM}
+_SOURCE = {
+    "pair": _PAIR,
+    "user": _USER,
+    "item": [_BRAND_TREND, Feature("audience", ("neighbours",), since=2)],
+}
 # From a user's own events with the very item: earlier purchases of it, or views.
 _OWN_ITEMS = {
     "pair": [
@@ -84,11 +111,14 @@ _OWN_ITEMS = {
 _VIEWS = _OWN_ITEMS | {"item": _TRENDS}
 
 
-def feature_table(domains: Mapping[str, Domain]) -> dict[str, list[Feature]]:
+def feature_table(
+    domains: Mapping[str, Domain], version: int = VERSION
+) -> dict[str, list[Feature]]:
     """Those of a user and an item together (`pair`), of the `user` alone, and of the `item` alone.
 
     Args:
         domains: Those that are read, by role, with the target first.
+        version: Of the table.
     """
     table: dict[str, list[Feature]] = {kind: [] for kind in _TARGET}
     n_shops = sum(not domain.same_items for domain in domains.values()) - 1
@@ -103,6 +133,9 @@ def feature_table(domains: Mapping[str, Domain]) -> dict[str, list[Feature]]:
             groups, deviation = [_SOURCE], n_shops**-0.5
         for kind, features in table.items():
             features += (
-                replace(f, domain=role, deviation=deviation) for g in groups for f in g[kind]
+                replace(feature, domain=role, deviation=deviation)
+                for group in groups
+                for feature in group[kind]
+                if feature.since <= version
             )
     return table

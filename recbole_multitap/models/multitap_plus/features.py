@@ -1,6 +1,6 @@
 """All that the domains' interactions say, at one moment, of any user and each target item."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import cached_property
 
 import numpy as np
@@ -14,13 +14,16 @@ from recbole_multitap.data.dataset import Dataset, Domain
 from recbole_multitap.data.history import Clock, History
 from recbole_multitap.data.query import Query
 from recbole_multitap.models.layers.sparse import unit_rows
+from recbole_multitap.models.multitap_plus.collaborative import Collaborative
 from recbole_multitap.models.multitap_plus.content import Content
+from recbole_multitap.models.multitap_plus.demand import demand_features
 from recbole_multitap.models.multitap_plus.factors import (
     Features,
     PairFeature,
     Product,
 )
-from recbole_multitap.models.multitap_plus.feature_table import HALF_LIVES, feature_table
+from recbole_multitap.models.multitap_plus.feature_table import HALF_LIVES, VERSION, feature_table
+from recbole_multitap.models.multitap_plus.graph import Graph
 from recbole_multitap.models.multitap_plus.levels import Levels
 from recbole_multitap.models.multitap_plus.repeats import Repeats
 
@@ -55,10 +58,20 @@ class DomainStatistics:
         """A taste is in which items someone chose. How often is for `Repeats`."""
         return history.latest if self.domain.repeats else history
 
+    def mean_of_buyers(self, values: np.ndarray) -> np.ndarray:
+        """[items]: the mean of the `values` of each one's users, drawn towards that of all."""
+        buyers = self.domain.matrix.sum(0)
+        totals = self.domain.matrix.T @ values
+        return (totals + totals.sum() / buyers.sum()) / (buyers + 1)
+
+    def recent_items(self, history: History) -> sparse.csr_array:
+        """[users, items], where a user's latest weighs 1."""
+        history = self.distinct(history)
+        return history.matrix(_fade(history.age_for_user))
+
     def profiles(self, history: History) -> dict[str, np.ndarray | sparse.csr_array]:
         """The users' side of each pair feature that every domain has."""
-        history = self.distinct(history)
-        plain, recent = history.matrix(), history.matrix(_fade(history.age_for_user))
+        plain, recent = self.distinct(history).matrix(), self.recent_items(history)
         recent_tastes = unit_rows(recent @ self.rarity)
         return {
             "title_profile": unit_rows(plain @ self.content.vectors),
@@ -75,7 +88,7 @@ class DomainStatistics:
         users, ages = range(history.shape[0]), history.ages_by("user")
         history = self.distinct(history)
         counts = history.matrix().sum(1)
-        shares = unit_rows(history.matrix(_fade(history.age_for_user)), 1)
+        shares = unit_rows(self.recent_items(history), 1)
         when_chosen = (self.first_age[history.interactions["item"]] - history.age).clip(min=0)
         overall = self.levels.overall(levels, len(users))
         return {
@@ -109,6 +122,10 @@ class DomainStatistics:
             f"trend_{life:g}": (np.log1p(3 * history.trend(life)), np.log1p(3 * 0.5 ** (1 / life)))
             for life in HALF_LIVES
         }
+        from_own_interactions |= {
+            name: (values, values[is_sold].mean())
+            for name, values in demand_features(self.distinct(history)).items()
+        }
         bins = {name: self.levels.items[f"{name}_bin"] for name in ITEM_CRITERIA}
         return {
             **{name: np.where(is_sold, *values) for name, values in from_own_interactions.items()},
@@ -128,15 +145,33 @@ class FeatureExtractor:
         data: The interactions that are known at the moment.
         content: By role, for each domain that is read.
         clock: Set to that moment.
+        without: The parts that are left out.
+        version: Of the feature table.
+        collaborative: That of `data`, if it was stored.
     """
 
-    def __init__(self, data: Dataset, content: Mapping[str, Content], clock: Clock) -> None:
+    def __init__(
+        self,
+        data: Dataset,
+        content: Mapping[str, Content],
+        clock: Clock,
+        without: Collection[str] = (),
+        version: int = VERSION,
+        collaborative: Collaborative | None = None,
+    ) -> None:
         domains = {role: data.domains[role] for role in content}
-        self._clock, self.table = clock, feature_table(domains)
+        if "time" in without and version > 1:
+            # Many features of other parts weigh by age. With no moment, every age is 0.
+            clock = Clock(np.nan, 1)
+        self._clock, self.table, self.without = clock, feature_table(domains, version), without
         self.statistics = {
             role: DomainStatistics(domain, content[role], clock) for role, domain in domains.items()
         }
         self.target = self.statistics["target"]
+        self.collaborative = collaborative or Collaborative.of(
+            [found.distinct(found.history) for found in self.statistics.values()]
+        )
+        self._graph = Graph({role: d.matrix for role, d in domains.items()}, self.collaborative)
         self._to_target = {
             role: data.to_target(domain)
             for role, domain in domains.items()
@@ -153,6 +188,8 @@ class FeatureExtractor:
                 continue
             by_brand = source.content.brands.T @ source.history.trend(TREND_HALF_LIFE)
             values[role] = {"brand_trend": np.log1p(target.content.brands @ by_brand)}
+            activity = np.log1p(source.domain.matrix.sum(1))
+            values[role]["audience"] = target.mean_of_buyers(activity)
             for life in HALF_LIVES if role in self._to_target else ():
                 trend = source.history.trend(life) @ self._to_target[role]
                 values[role][f"trend_{life:g}"] = np.log1p(3 * trend)
@@ -184,11 +221,11 @@ class FeatureExtractor:
         return steps
 
     def __call__(self, query: Query) -> Features:
-        profiles, user = {}, {}
+        profiles, user, recent = {}, {}, {}
         for role, found in self.statistics.items():
             history = self._clock.history_in(query, found.domain)
             levels = found.levels.by_category(history.interactions)
-            profiles[role] = found.profiles(history)
+            profiles[role], recent[role] = found.profiles(history), found.recent_items(history)
             user[role] = found.user_features(history, levels)
             if found is self.target:
                 for name in CATEGORY_CRITERIA:
@@ -197,10 +234,12 @@ class FeatureExtractor:
                 own = found.repeats.pair_features(history)
                 profiles[role] |= {name: m @ self._to_target[role] for name, m in own.items()}
                 user[role] |= found.repeats.user_features(history)
-        pair = [
-            PairFeature(profiles[f.domain][f.name], self._steps[f.domain].get(f.name, ()))
-            for f in self.table["pair"]
-        ]
+        by_role = self._graph(recent)
+        for role, steps in self._steps.items():
+            by_role[role] |= {
+                n: PairFeature(p, steps.get(n, ())) for n, p in profiles[role].items()
+            }
+        pair = [by_role[feature.domain][feature.name] for feature in self.table["pair"]]
         return Features(pair, self._stacked("user", user), self._item)
 
     def _stacked(self, kind: str, values: Mapping[str, Mapping[str, np.ndarray]]) -> Tensor:

@@ -1,6 +1,6 @@
 """MultiTAPPlus as a `Recommender`."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from functools import partial
 from typing import Self
 
@@ -11,6 +11,7 @@ from torch import Tensor
 
 from dataset_prep.errors import InputError
 from dataset_prep.personas.database import CATEGORY_CRITERIA
+from dataset_prep.store.files import fingerprint
 from recbole_multitap.config.settings import TrainingSettings
 from recbole_multitap.data.dataset import Dataset
 from recbole_multitap.data.history import Clock
@@ -19,37 +20,43 @@ from recbole_multitap.host.state import restore, snapshot
 from recbole_multitap.models.base import Recommender, State
 from recbole_multitap.models.layers.sparse import unit_rows
 from recbole_multitap.models.multitap_plus import windows
-from recbole_multitap.models.multitap_plus.config import PlusConfig
+from recbole_multitap.models.multitap_plus.collaborative import Collaborative
+from recbole_multitap.models.multitap_plus.config import PENALTIES, PlusConfig
 from recbole_multitap.models.multitap_plus.content import Content
 from recbole_multitap.models.multitap_plus.examples import join, sample_examples
-from recbole_multitap.models.multitap_plus.feature_table import feature_table
+from recbole_multitap.models.multitap_plus.feature_table import VERSION, feature_table
 from recbole_multitap.models.multitap_plus.features import FeatureExtractor
-from recbole_multitap.models.multitap_plus.network import Network
+from recbole_multitap.models.multitap_plus.network import HIDDEN, Network
 from recbole_multitap.models.multitap_plus.terms import Terms
 from recbole_multitap.models.multitap_plus.training import train_network
+from recbole_multitap.runtime.memory import reusing_memory
 from recbole_multitap.runtime.seeding import seeded
 from recbole_multitap.training.trainer import Trainer
 
-_KINDS = ("weight", "pair", "user", "item")
+# The members and the hidden units of a stored network that reads the first table.
+_FIRST_SHAPE = (1, 32)
 
 
 class MultiTAPPlus(Recommender):
     """It has no weight for any user or item, so it scores anyone from their histories."""
 
     Config = PlusConfig
+    version = 2
 
     def __init__(self, settings: TrainingSettings) -> None:
         super().__init__(settings)
         self._terms: dict[str, Terms] = {}
         self._weights: Mapping[str, Tensor] = {}
+        self._table_version = VERSION
 
     def build(self, data: Dataset) -> None:
         """Make the `network`, once. Its inputs depend on the kinds of domain that `data` has."""
         if "network" in vars(self):
             return
         with seeded(self.settings.seed, "build"):
-            table = feature_table(data.select(self.config.roles))
-            self.network = Network(table, self.config.without)
+            table = feature_table(data.select(self.config.roles), self._table_version)
+            shape = _FIRST_SHAPE if self._table_version == 1 else (len(PENALTIES), HIDDEN)
+            self.network = Network(table, self.config.without, *shape)
         if self._weights:
             restore(self.network, self._weights)
 
@@ -59,11 +66,19 @@ class MultiTAPPlus(Recommender):
         contents = Content.of(list(domains.values()), list(self._terms.values()))
         return self._serve(data, dict(zip(domains, contents, strict=True)))
 
-    def _serve(self, data: Dataset, content: dict[str, Content]) -> Self:
+    def _serve(
+        self, data: Dataset, content: dict[str, Content], stored: Collaborative | None = None
+    ) -> Self:
         self.build(data)
         self.data, self._content = data, content
-        self._extractor = FeatureExtractor(data, content, Clock.of(data.target))
+        self._extractor = self._extractor_at(data, Clock.of(data.target), stored)
         return self
+
+    def _extractor_at(
+        self, data: Dataset, clock: Clock, stored: Collaborative | None = None
+    ) -> FeatureExtractor:
+        without, version = self.config.without, self._table_version
+        return FeatureExtractor(data, self._content, clock, without, version, stored)
 
     def fit(self, data: Dataset, trainer: Trainer) -> Self:
         with trainer.timing("examples"):
@@ -73,37 +88,35 @@ class MultiTAPPlus(Recommender):
         validation = validation[split.evaluated[validation["user"]]]
         kind = self.config.windows or windows.window_kind(data.target, validation)
         domains = data.select(self.config.roles).values()
-        inputs = [self.version, self.settings.seed, kind, split.validation_key(data.target.name)]
+        inputs = [self.version, self.settings.seed, kind, self.config.without]
         inputs += [
             (d.content_key, d.titles and d.titles.key, d.same_items, d.repeats) for d in domains
         ]
-        sampled = trainer.reuse("examples", inputs, partial(self._examples, kind, validation))
-        training, validating = (
-            {name: sampled[f"{part}/{name}"] for name in _KINDS if f"{part}/{name}" in sampled}
-            for part in ("train", "valid")
-        )
-        if not training:
+        # Who overlaps decides the cold windows, whichever domains are read.
+        inputs += [fingerprint(data.overlapping.tolist()) if kind == "cold" else None]
+        examples = trainer.reuse("examples", inputs, partial(self._examples, kind))
+        if not examples:
             raise InputError(
                 f"The training interactions of {data.target.name} cannot be divided into earlier "
                 "ones and later ones with the same items, which MultiTAPPlus learns from. Give it "
                 "more, set windows to per_user, or choose --model=TextKNN."
             )
         self.network.to(trainer.device)
-        examples = (training, validating)
-        penalty = train_network(self.network, examples, self.config, trainer, data.target, inputs)
-        self.chosen = {"windows": kind, "penalty": penalty}
+        popularity = "interactions" if "time" in self.config.without else "trend_0.125"
+        prior = [feature.name for feature in self._extractor.table["item"]].index(popularity)
+        train_network(self.network, examples, prior, self.config, trainer, data.target, inputs)
+        self.chosen = {"windows": kind}
         self.settings = self.settings.with_options(self.chosen)
         return self
 
-    def _examples(self, kind: str, validation: pd.DataFrame) -> dict[str, Tensor]:
-        def sample(part: str, found: Iterable[windows.Window]) -> dict[str, Tensor]:
-            examples = join(sample_examples(window, self._content, random) for window in found)
+    def _examples(self, kind: str) -> dict[str, Tensor]:
+        with seeded(self.settings.seed, "examples") as random, reusing_memory():
+            examples = join(
+                sample_examples(window, self._extractor_at(window.data, window.clock), random)
+                for window in windows.training_windows(self.data, kind, random)
+            )
             order = random.permutation(examples["weight"].shape[-1] if examples else 0)
-            return {f"{part}/{name}": tensor[..., order] for name, tensor in examples.items()}
-
-        with seeded(self.settings.seed, "examples") as random:
-            training = sample("train", windows.training_windows(self.data, kind, random))
-            return training | sample("valid", [windows.present_window(self.data, validation)])
+            return {name: tensor[..., order] for name, tensor in examples.items()}
 
     def covers(self, query: Query) -> np.ndarray:
         return np.any(list(map(query.has_history, self.data.select(self.config.roles).values())), 0)
@@ -116,6 +129,12 @@ class MultiTAPPlus(Recommender):
             return self.score_all(query)
         return self._extractor(query).scores(self.network, np.arange(len(query)), items)
 
+    def popular_scores(self) -> Tensor | None:
+        if self._table_version == 1:
+            return None
+        # The padding has no history.
+        return self.score_all(Query.of(self.data, np.array([0])))[0]
+
     def similarity(self, items: np.ndarray) -> Tensor:
         """The mean of three cosines: of title embeddings, of title words, and of buyers."""
         content, buyers = self._content["target"], unit_rows(self.data.target.matrix.T.tocsr())
@@ -126,6 +145,7 @@ class MultiTAPPlus(Recommender):
 
     def load_weights(self, state: State) -> Self:
         self._weights = state["weights"]
+        self._table_version = int(state["features"]["version"]) if "features" in state else 1
         roles = (name.removesuffix("_terms") for name in state if name.endswith("_terms"))
         self._terms = {role: Terms.from_tensors(state[f"{role}_terms"]) for role in roles}
         return self
@@ -133,12 +153,19 @@ class MultiTAPPlus(Recommender):
     def state(self) -> State:
         content = {f"{role}_content": found.tensors() for role, found in self._content.items()}
         terms = {f"{role}_terms": found.tensors() for role, found in self._terms.items()}
-        return content | terms | {"weights": snapshot(self.network)}
+        collaborative = self._extractor.collaborative.tensors()
+        others = {"collaborative": collaborative, "weights": snapshot(self.network)}
+        return (
+            content | terms | others | {"features": {"version": torch.tensor(self._table_version)}}
+        )
 
     def load(self, data: Dataset, state: State) -> Self:
         self.load_weights(state)
         roles = data.select(self.config.roles)
-        return self._serve(data, {r: Content.from_tensors(state[f"{r}_content"]) for r in roles})
+        content = {role: Content.from_tensors(state[f"{role}_content"]) for role in roles}
+        is_stored = "collaborative" in state
+        stored = Collaborative.from_tensors(state["collaborative"]) if is_stored else None
+        return self._serve(data, content, stored)
 
     @torch.no_grad()
     def profiles(self, query: Query) -> dict[str, pd.DataFrame]:

@@ -13,7 +13,8 @@ from torch.nn import functional
 
 from recbole_multitap.models.multitap_plus.feature_table import Feature
 
-HIDDEN = 32
+# For each member of the ensemble.
+HIDDEN = 24
 
 Inputs = Mapping[str, Tensor]
 
@@ -38,7 +39,7 @@ class Standardiser(nn.Module):
 
     def __init__(self, features: Sequence[Feature], without: Collection[str]) -> None:
         super().__init__()
-        is_on = [set(feature.parts).isdisjoint(without) for feature in features]
+        is_on = [feature.is_on(without) for feature in features]
         self.register_buffer("is_on", torch.tensor(is_on)[:, None, None], persistent=False)
         self.register_buffer("shift", torch.zeros(len(features), 1, 1))
         self.register_buffer("scale", torch.zeros(len(features), 1, 1))
@@ -67,28 +68,56 @@ class Standardiser(nn.Module):
 
 
 class Network(nn.Module):
-    """One hidden layer over all features, beside a linear path.
+    """An ensemble. Each member has one hidden layer over all features, beside a linear path.
 
     The source's weights start at zero, and only target interactions move them. In the hidden layer
     they meet the target's features, which so decide, for each user and item, what the source adds.
     The user's own features set the attention over the matches by criterion.
+
+    Args:
+        features: From `feature_table`.
+        without: The parts that are switched off.
+        members: The first layer has a row for each one's linear path, then their hidden units.
+        hidden: Each one's units.
     """
 
-    def __init__(self, features: Mapping[str, Sequence[Feature]], without: Collection[str]) -> None:
+    def __init__(
+        self,
+        features: Mapping[str, Sequence[Feature]],
+        without: Collection[str],
+        members: int,
+        hidden: int = HIDDEN,
+    ) -> None:
         super().__init__()
+        self.members, self.hidden = members, hidden
         self.standardisers = nn.ModuleDict(
             {kind: Standardiser(found, without) for kind, found in features.items()}
         )
+        width = members * (1 + hidden)
         self.layers = nn.ModuleDict(
-            {kind: _first_layer(found, bias=kind == "user") for kind, found in features.items()}
+            {kind: _first_layer(found, width, kind == "user") for kind, found in features.items()}
         )
-        self.output = _zeros(HIDDEN, 1, bias=False)
-        nn.init.uniform_(self.output.weight, -(HIDDEN**-0.5), HIDDEN**-0.5)
+        self.output = _zeros(members * hidden, 1, bias=False)
+        nn.init.uniform_(self.output.weight, -(hidden**-0.5), hidden**-0.5)
         criteria = [n for n, feature in enumerate(features["pair"]) if "personas" in feature.parts]
         self._criteria = slice(criteria[0], criteria[-1] + 1)
         self.query = _zeros(len(features["user"]), len(criteria), bias=True)
         self._pair_features = len(features["pair"])
         self._is_linear = "network" in without
+
+    def squares(self) -> Tensor:
+        """[members]: the sum of each one's squared weights, with those that they share."""
+        rows = sum(layer.get_parameter("weight").square().sum(1) for layer in self.layers.values())
+        linear, hidden = torch.as_tensor(rows).split([self.members, self.members * self.hidden])
+        hidden = (hidden + self.output.weight[0].square()).view(self.members, -1).sum(1)
+        return linear + hidden + sum(weights.square().sum() for weights in self.query.parameters())
+
+    @torch.no_grad()
+    def add_to_score(self, place: int, weight: float) -> None:
+        """Add `weight` times the item feature at `place`, as it is before standardising."""
+        scale = self.standardisers["item"].get_buffer("scale")[place].item()
+        if scale:
+            self.layers["item"].get_parameter("weight")[: self.members, place] += weight / scale
 
     def attention(self, user: Tensor) -> Tensor:
         """[criteria, 1, users], from standardised `user` features. A criterion of which the data
@@ -110,11 +139,15 @@ class Network(nn.Module):
         return _apply(self.layers["item"], self.standardisers["item"](item))
 
     def of_pairs(self, pair: Tensor, users: tuple[Tensor, Tensor], items: Tensor) -> Tensor:
-        """Scores [items, users]. A ranking computes the other two parts only once."""
+        """Scores [members, items, users]. A ranking computes the other two parts only once."""
         weights, of_users = users
         first = _apply(self.layers["pair"], self.standardisers["pair"](pair, weights))
-        linear, hidden = first.add_(of_users).add_(items).split([1, HIDDEN])
-        return (linear if self._is_linear else linear + _apply(self.output, hidden.relu()))[0]
+        first = first.add_(of_users).add_(items)
+        linear, hidden = first.split([self.members, self.members * self.hidden])
+        if self._is_linear:
+            return linear
+        output = self.output.weight.view(self.members, 1, -1)
+        return linear + (output @ hidden.relu().view(self.members, self.hidden, -1)).view_as(linear)
 
     def forward(self, inputs: Inputs) -> Tensor:
         users, items = self.of_users(inputs["user"]), self.of_items(inputs["item"])
@@ -131,22 +164,23 @@ def _zeros(inputs: int, outputs: int, bias: bool) -> nn.Linear:
     return layer
 
 
-def _first_layer(features: Sequence[Feature], bias: bool) -> nn.Linear:
-    layer = _zeros(len(features), 1 + HIDDEN, bias)
+def _first_layer(features: Sequence[Feature], width: int, bias: bool) -> nn.Linear:
+    layer = _zeros(len(features), width, bias)
     own = sum(feature.domain == "target" for feature in features)
     with torch.no_grad():
-        layer.weight[:, :own] = 0.15 * (2 * torch.rand(1 + HIDDEN, own) - 1)
+        layer.weight[:, :own] = 0.15 * (2 * torch.rand(width, own) - 1)
     return layer
 
 
 def softmax_loss(scores: Tensor, weight: Tensor, positives: int) -> Tensor:
-    """Each positive against the estimated sum over all negatives. `scores` and `weight` are
-    [candidates, users], the first `positives` candidates being the labels, where weight is 1.
+    """Each positive against the estimated sum over all negatives. `weight` is [candidates,
+    users], the first `positives` candidates being the labels, where it is 1. `scores` are that for
+    each member, and their losses are summed.
 
     The metrics count users, not interactions, so a user with n labels weighs √n, not n.
     """
     log_weight = weight[positives:].log().clamp(min=-1e4)
-    rivals = (scores[positives:] + log_weight).logsumexp(0)
+    rivals = (scores[:, positives:] + log_weight).logsumexp(1, keepdim=True)
     is_label = weight[:positives]
     share = is_label / is_label.sum(0).sqrt()
-    return (functional.softplus(rivals - scores[:positives]) * share).sum() / share.sum()
+    return (functional.softplus(rivals - scores[:, :positives]) * share).sum() / share.sum()

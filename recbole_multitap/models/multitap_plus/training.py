@@ -1,4 +1,4 @@
-"""Training the network on examples: one stage for each penalty."""
+"""Training the ensemble on examples. Its schedule is fixed, so no rounding can flip a choice."""
 
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -10,8 +10,7 @@ from torch import Tensor, nn
 
 from recbole_multitap.config.loop import LoopSettings
 from recbole_multitap.data.dataset import Domain
-from recbole_multitap.host.state import restore, snapshot
-from recbole_multitap.models.multitap_plus.config import PlusConfig
+from recbole_multitap.models.multitap_plus.config import PENALTIES, PlusConfig
 from recbole_multitap.models.multitap_plus.examples import POSITIVES
 from recbole_multitap.models.multitap_plus.network import (
     Inputs,
@@ -23,69 +22,76 @@ from recbole_multitap.training.stage import Stage
 from recbole_multitap.training.trainer import Trainer
 
 # The network is the same size on any data, so one schedule serves.
-SCHEDULE = LoopSettings(learning_rate=0.01, stopping_step=2)
-DECAY = 0.5
+LEARNING_RATE = 0.015
+DECAY = 0.6
 STEPS_AN_EPOCH = 100
 _SMALLEST_BATCH = 16
+# Recent popularity is the prior, and is worth this many examples.
+PRIOR_EXAMPLES = 2000
 
 
 class Objective(nn.Module):
-    def __init__(self, network: Network) -> None:
+    """Each member's own loss and penalty. They learn what to add to the prior.
+
+    Args:
+        network: The ensemble.
+        penalties: One for each member.
+        prior: The place of an item feature, and its weight in every score.
+    """
+
+    def __init__(
+        self, network: Network, penalties: Sequence[float], prior: tuple[int, float]
+    ) -> None:
         super().__init__()
-        self.network = network
+        self.network, self._prior = network, prior
+        self._penalties = network.output.weight.new_tensor(penalties)
 
     def calculate_loss(self, examples: Inputs) -> Tensor:
-        return softmax_loss(self.network(examples), examples["weight"], POSITIVES)
-
-    @torch.no_grad()
-    def likelihood(self, examples: Inputs, device: torch.device) -> float:
-        """Far steadier than NDCG over a few hundred hits, and needs no full ranking."""
-        return -self.calculate_loss({name: t.to(device) for name, t in examples.items()}).item()
+        place, weight = self._prior
+        scores = self.network(examples) + weight * examples["item"][place]
+        penalty = self._penalties @ self.network.squares() / 2
+        return softmax_loss(scores, examples["weight"], POSITIVES) + penalty
 
 
 def train_network(
     network: Network,
-    examples: tuple[Inputs, Inputs],
+    examples: Inputs,
+    trend: int,
     config: PlusConfig,
     trainer: Trainer,
     target: Domain,
     inputs: Sequence[Any],
-) -> float:
-    """Leave the best weights in `network`, and return the penalty that gave them.
+) -> None:
+    """Leave the trained weights in `network`. The fewer the examples, the closer it stays to
+    recent popularity.
 
     Args:
         network: Untrained.
-        examples: For training and for validation. Without the second, the first serve as both.
-        config: It gives the epochs, and the penalty if that is not to be chosen.
-        trainer: Runs the stages.
+        examples: From `sample_examples`.
+        trend: The place of that popularity among the item features.
+        config: It gives the epochs, and any penalty.
+        trainer: Runs the stage.
         target: The domain.
         inputs: All that decided the examples.
     """
-    training, validation = examples
     for kind, standardiser in network.standardisers.items():
-        cast(Standardiser, standardiser).fit(training[kind])
-    objective, untrained = Objective(network), snapshot(network)
-    likelihood = partial(objective.likelihood, validation or training, trainer.device)
-    scores, weights = {}, {}
-    for penalty in [config.penalty] if config.penalty else config.grid["penalty"]:
-        restore(network, untrained)
-        stage = Stage(
-            name=f"penalty_{penalty:g}",
-            model=objective,
-            trained=network,
-            domain=target,
-            loop=SCHEDULE.model_copy(update={"epochs": config.epochs, "weight_decay": penalty}),
-            inputs=[inputs, config.without],
-            batches=partial(_batches, training),
-            criterion=("log-likelihood", likelihood),
-            decay=DECAY,
-        )
-        trainer.fit(stage)
-        scores[penalty] = trainer.outcomes[stage.name].best_score or 0.0
-        weights[penalty] = snapshot(network)
-    best = max(scores, key=scores.__getitem__)
-    restore(network, weights[best])
-    return best
+        cast(Standardiser, standardiser).fit(examples[kind])
+    count = examples["weight"].shape[-1]
+    prior = PRIOR_EXAMPLES / (PRIOR_EXAMPLES + count)
+    penalties = [config.penalty or penalty / (1 - prior) for penalty in PENALTIES]
+    stage = Stage(
+        name="network",
+        model=Objective(network, penalties, (trend, prior)),
+        trained=network,
+        domain=target,
+        loop=LoopSettings(learning_rate=LEARNING_RATE, epochs=config.epochs),
+        inputs=[inputs, penalties],
+        batches=partial(_batches, examples),
+        validated=False,
+        decay=DECAY,
+    )
+    trainer.fit(stage)
+    network.add_to_score(trend, prior)
 
 
 def _batches(

@@ -12,8 +12,11 @@ from dataset_prep.split.availability import is_available
 from recbole_multitap.data.dataset import Dataset, Domain
 from recbole_multitap.data.history import Clock
 
-# Each window's labels, as shares of the training interactions in time order.
-WINDOWS = ((0.9, 1.0), (0.8, 1.0), (0.7, 0.9), (0.55, 0.75))
+# As shares of the training interactions in time order: the cutoffs, and the labels after each.
+CUTOFFS = (0.96, 0.91, 0.86, 0.8, 0.72, 0.6)
+LABELLED = 0.25
+# With and without earlier target interactions. The network is small, so more would add only time.
+USERS_A_WINDOW = (2000, 500)
 
 
 @dataclass(frozen=True)
@@ -43,24 +46,9 @@ def window_kind(target: Domain, validation: pd.DataFrame) -> str:
 
 
 def training_windows(data: Dataset, kind: str, random: np.random.Generator) -> Iterator[Window]:
-    """Those of `WINDOWS` that divide `data`, as `kind` says.
-
-    Cold windows take turns to hold out all that some of the overlapping users did in the target.
-    """
+    """One for each of `CUTOFFS` that divides `data`, as `kind` says."""
     found, clock = data.target.interactions, Clock.of(data.target)
-    if kind == "time":
-        place = found.timestamp.rank(method="min", pct=True)
-    else:
-        # The shuffle orders interactions that share a time, or have none.
-        times = found.timestamp.fillna(0).sample(frac=1, random_state=random)
-        place = times.groupby(found["user"]).rank(method="first", pct=True).reindex(found.index)
-    cuts = [(place <= start, (place > start) & (place <= end)) for start, end in WINDOWS]
-    if kind == "cold":
-        folds = np.where(
-            data.overlapping, random.integers(len(WINDOWS), size=data.target.n_users), -1
-        )
-        cuts = [(folds[found["user"]] != n, folds[found["user"]] == n) for n in range(len(WINDOWS))]
-    for is_known, is_label in cuts:
+    for is_known, is_label in _cuts(data, kind, random):
         known, labels = found[is_known], found[is_label]
         if known.empty or labels.empty:
             continue
@@ -69,10 +57,35 @@ def training_windows(data: Dataset, kind: str, random: np.random.Generator) -> I
         sources = {name: _before(s, now, known, labels) for name, s in data.sources.items()}
         yield Window(
             Dataset(target, sources),
-            replace(clock, now=now) if kind == "time" else clock,
+            # At the last known interaction, as when serving.
+            replace(clock, now=known.timestamp.max()) if kind == "time" else clock,
             labels,
             is_available(target.items, target.popularity > 0, now),
         )
+
+
+def _cuts(
+    data: Dataset, kind: str, random: np.random.Generator
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """For each window, which of the target's interactions are known, and which are labels."""
+    target, found = data.target, data.target.interactions
+    if kind == "cold":
+        for fold in np.array_split(random.permutation(data.overlapping.nonzero()[0]), len(CUTOFFS)):
+            is_label = np.isin(found["user"], fold)
+            yield ~is_label, is_label
+        return
+    place = found.timestamp.rank(method="min", pct=True).to_numpy()
+    for cutoff in CUTOFFS:
+        if kind == "per_user":
+            # The shuffle orders interactions that share a time, or have none.
+            times = found.timestamp.fillna(0).sample(frac=1, random_state=random)
+            ranks = times.groupby(found["user"]).rank(method="first", pct=True)
+            # Whatever is held out is missing from the features, as it will not be in the test. So
+            # only those are cut who give an example, and with no times to look back in, by little.
+            users = random.permutation(np.flatnonzero(target.active))[: USERS_A_WINDOW[0]]
+            place = ranks.reindex(found.index).to_numpy() * np.isin(found["user"], users)
+            cutoff = cutoff if target.has_times else CUTOFFS[0]
+        yield place <= cutoff, (place > cutoff) & (place <= cutoff + LABELLED)
 
 
 def _before(source: Domain, now: float, known: pd.DataFrame, labels: pd.DataFrame) -> Domain:
@@ -84,9 +97,3 @@ def _before(source: Domain, now: float, known: pd.DataFrame, labels: pd.DataFram
         first_label = found["user"].map(labels.groupby("user").timestamp.min())
         is_later = (found.timestamp > last_known) | (found.timestamp >= first_label)
     return replace(source, interactions=found[~is_later])
-
-
-def present_window(data: Dataset, validation: pd.DataFrame) -> Window:
-    """The end of training in `data`, with the `validation` interactions as labels."""
-    labels = validation[validation["item"] < data.target.n_items]
-    return Window(data, Clock.of(data.target), labels, data.target.items.available.to_numpy(bool))

@@ -1,0 +1,59 @@
+"""Pair features from the graph that joins all domains through their users."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from scipy import sparse
+
+from recbole_multitap.models.layers.sparse import unit_rows
+from recbole_multitap.models.multitap_plus.collaborative import Collaborative
+from recbole_multitap.models.multitap_plus.factors import PairFeature, Product
+from recbole_multitap.models.multitap_plus.feature_table import RANKS, WALKS
+
+# They bring the values that matter to where the logarithm tells them apart.
+_WALK_SCALE, _COSINE_SCALE = 1000, 3
+
+
+class Graph:
+    """Gives the features that follow a history through other users, in any domain.
+
+    Args:
+        matrices: Users by items, by role, with the target first.
+        collaborative: What was computed from the same interactions.
+    """
+
+    def __init__(
+        self, matrices: Mapping[str, sparse.csr_array], collaborative: Collaborative
+    ) -> None:
+        edges = sparse.hstack(list(matrices.values()), format="csr")
+        n_items = matrices["target"].shape[1]
+        by_user, self._by_item = (
+            sparse.diags_array(edges.sum(axis).clip(min=1) ** -0.5) for axis in (1, 0)
+        )
+        edges = by_user @ edges @ self._by_item
+        to_users, to_items, to_target = map(Product, (edges, edges.T, edges[:, :n_items].T))
+        self._walks = {n: [to_users, to_items] * (n - 1) + [to_users, to_target] for n in WALKS}
+        self._factors = collaborative.factors
+        self._axes = {r: Product(unit_rows(self._factors[:n_items, :r])) for r in RANKS}
+        ends = np.cumsum([0, *(matrix.shape[1] for matrix in matrices.values())])
+        self._cosines = {
+            role: [collaborative.cosines[start:end].power(power) for power in (2, 6)]
+            for role, start, end in zip(matrices, ends, ends[1:], strict=False)
+        }
+
+    def __call__(self, recent: Mapping[str, sparse.csr_array]) -> dict[str, dict[str, PairFeature]]:
+        """By role and name, for the `recent` weights [users, items] of some histories by role."""
+        features = {}
+        for role, (squares, sixth_powers) in self._cosines.items():
+            features[role] = {
+                "item_votes": PairFeature(_COSINE_SCALE * recent[role] @ squares, ()),
+                # Close to the greatest cosine, and yet a sum.
+                "nearest_item": PairFeature((recent[role] @ sixth_powers).power(1 / 6), ()),
+            }
+        history = sparse.hstack(list(recent.values()), format="csr")
+        start, folded = _WALK_SCALE * unit_rows(history @ self._by_item), history @ self._factors
+        for length, steps in self._walks.items():
+            features["target"][f"walk_{length}"] = PairFeature(start, steps)
+        for rank, axes in self._axes.items():
+            features["target"][f"svd_{rank}"] = PairFeature(unit_rows(folded[:, :rank]), [axes])
+        return features
