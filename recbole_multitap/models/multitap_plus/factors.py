@@ -14,6 +14,8 @@ from recbole_multitap.models.multitap_plus.network import Network
 
 Matrix: TypeAlias = np.ndarray | sparse.sparray
 
+# How many items the network ranks for a user.
+RETRIEVED = 400
 _PAIRS_A_BLOCK = 2**20
 # Few enough for the hidden layer to stay in the processor's cache.
 _PAIRS_A_PASS = 2**13
@@ -68,21 +70,55 @@ class Features:
     @torch.no_grad()
     def scores(self, network: Network, users: np.ndarray, items: Tensor | None = None) -> Tensor:
         """[users, items], by `network` and on its device, for all items by default."""
-        chosen = self.item if items is None else self.item[:, items]
-        layer = network.of_items(chosen[:, :, None].to(network.output.weight.device))
-        scores = [self._block(network, block, items, layer).T for block in self.blocks(users)]
-        return torch.cat([layer.new_empty(0, layer.shape[1]), *scores])
+        layer = self._of_items(network, items)
+        scores = [layer.new_empty(0, layer.shape[1])]
+        for block in self.blocks(users):
+            pairs = [feature(block, items) for feature in self.pair]
+            scores.append(_ranked(network, pairs, self._of_users(network, block), layer).T)
+        return torch.cat(scores)
 
-    def _block(
-        self, network: Network, users: np.ndarray, items: Tensor | None, layer: Tensor
+    @torch.no_grad()
+    def two_stage_scores(
+        self, network: Network, candidates: np.ndarray, owned: sparse.csr_array
     ) -> Tensor:
-        """[items, users]. `layer` is the items' part of the first layer."""
-        of_users = network.of_users(self.user[:, None, users].to(layer.device))
-        step = _PAIRS_A_PASS // len(users)
-        pairs = [feature(users, items).split(step) for feature in self.pair]
-        return torch.cat(
-            [
-                network.of_pairs(torch.stack(pair).to(layer.device), of_users, of_items).mean(0)
-                for of_items, *pair in zip(layer.split(step, 1), *pairs, strict=True)
-            ]
-        )
+        """[all users, items]. The retriever finds `RETRIEVED` items, and the ensemble ranks those.
+        The others follow them, in the retriever's order.
+
+        Args:
+            network: One that `retrieves`.
+            candidates: [items], true for those that may be listed.
+            owned: [users, items], not 0 for those that would be left out of a list.
+        """
+        layer, barred = self._of_items(network), torch.from_numpy(np.flatnonzero(~candidates))
+        scores = torch.empty(owned.shape)
+        for block in self.blocks(np.arange(len(scores))):
+            pairs, users = [feature(block) for feature in self.pair], self._of_users(network, block)
+            rough = scores[block[0] : block[-1] + 1]
+            rough.copy_(network.retrieval(pairs, users[0], layer).T)
+            listable = rough.index_fill(1, barred, -torch.inf)
+            listable[tuple(map(torch.from_numpy, owned[block].nonzero()))] = -torch.inf
+            top = listable.topk(RETRIEVED, sorted=False).indices.T.contiguous()
+            pairs = [values.gather(0, top) for values in pairs]
+            fine = _ranked(network, pairs, users, layer[:, top.to(layer.device), 0]).T.cpu()
+            rough += fine.amin(1, keepdim=True) - rough.amax(1, keepdim=True) - 1
+            rough.scatter_(1, top.T, fine)
+        return scores
+
+    def _of_items(self, network: Network, items: Tensor | None = None) -> Tensor:
+        chosen = self.item if items is None else self.item[:, items]
+        return network.of_items(chosen[:, :, None].to(network.output.weight.device))
+
+    def _of_users(self, network: Network, users: np.ndarray) -> tuple[Tensor, Tensor]:
+        return network.of_users(self.user[:, None, users].to(network.output.weight.device))
+
+
+def _ranked(
+    network: Network, pairs: Sequence[Tensor], users: tuple[Tensor, Tensor], items: Tensor
+) -> Tensor:
+    """[items, users], the mean of the members. The last two are parts of the first layer."""
+    step = _PAIRS_A_PASS // pairs[0].shape[1]
+    passes = zip(items.split(step, 1), *(values.split(step) for values in pairs), strict=True)
+    scores = [
+        network.of_pairs(torch.stack(pair).to(items.device), users, some) for some, *pair in passes
+    ]
+    return torch.cat(scores, 1)[: network.members].mean(0)

@@ -24,6 +24,7 @@ from recbole_multitap.models.multitap_plus.collaborative import Collaborative
 from recbole_multitap.models.multitap_plus.config import PENALTIES, PlusConfig
 from recbole_multitap.models.multitap_plus.content import Content
 from recbole_multitap.models.multitap_plus.examples import join, sample_examples
+from recbole_multitap.models.multitap_plus.factors import RETRIEVED
 from recbole_multitap.models.multitap_plus.feature_table import VERSION, feature_table
 from recbole_multitap.models.multitap_plus.features import FeatureExtractor
 from recbole_multitap.models.multitap_plus.network import HIDDEN, Network
@@ -33,8 +34,8 @@ from recbole_multitap.runtime.memory import reusing_memory
 from recbole_multitap.runtime.seeding import seeded
 from recbole_multitap.training.trainer import Trainer
 
-# The members and the hidden units of a stored network that reads the first table.
-_FIRST_SHAPE = (1, 32)
+# A stored network that reads the first table is one member with 32 hidden units and no retriever.
+_FIRST_SHAPE = (1, 32, False)
 
 
 class MultiTAPPlus(Recommender):
@@ -55,7 +56,7 @@ class MultiTAPPlus(Recommender):
             return
         with seeded(self.settings.seed, "build"):
             table = feature_table(data.select(self.config.roles), self._table_version)
-            shape = _FIRST_SHAPE if self._table_version == 1 else (len(PENALTIES), HIDDEN)
+            shape = _FIRST_SHAPE if self._table_version == 1 else (len(PENALTIES), HIDDEN, True)
             self.network = Network(table, self.config.without, *shape)
         if self._weights:
             restore(self.network, self._weights)
@@ -122,9 +123,14 @@ class MultiTAPPlus(Recommender):
         return np.any(list(map(query.has_history, self.data.select(self.config.roles).values())), 0)
 
     def score_all(self, query: Query) -> Tensor:
-        return self._extractor(query).scores(self.network, np.arange(len(query)))
+        features, target = self._extractor(query), self.data.target
+        if not self.network.retrieves or target.n_items <= RETRIEVED:
+            return features.scores(self.network, np.arange(len(query)))
+        owned = query.matrix(target) * (not target.repeats)
+        return features.two_stage_scores(self.network, self.data.candidates, owned)
 
     def score(self, query: Query, items: Tensor | None = None) -> Tensor:
+        """Given `items`, the network scores each of them, retrieved or not."""
         if items is None:
             return self.score_all(query)
         return self._extractor(query).scores(self.network, np.arange(len(query)), items)

@@ -5,7 +5,7 @@ Features come first in every shape: `pair` [features, items, users], `user` [fea
 """
 
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -46,14 +46,14 @@ class Standardiser(nn.Module):
         self._compressions = [feature.compression for feature in features]
         self._deviations = [feature.deviation for feature in features]
 
+    def compressed(self, place: int, values: Tensor) -> Tensor:
+        """The `values` of the feature at `place`, with any long tail drawn in."""
+        if self._compressions[place] == "log":
+            return values.mul(10).add_(1).log_()
+        return values.sqrt() if self._compressions[place] == "sqrt" else values
+
     def _compress(self, values: Tensor) -> Tensor:
-        values = values.clone()
-        for place, compression in enumerate(self._compressions):
-            if compression == "log":
-                values[place].mul_(10).add_(1).log_()
-            elif compression == "sqrt":
-                values[place].sqrt_()
-        return values
+        return torch.stack([self.compressed(*feature) for feature in enumerate(values)])
 
     def fit(self, values: Tensor) -> None:
         spread, mean = torch.std_mean(self._compress(values), (1, 2), correction=0, keepdim=True)
@@ -77,8 +77,9 @@ class Network(nn.Module):
     Args:
         features: From `feature_table`.
         without: The parts that are switched off.
-        members: The first layer has a row for each one's linear path, then their hidden units.
+        members: How many.
         hidden: Each one's units.
+        retrieves: Whether it also has a linear model, which finds the items worth ranking.
     """
 
     def __init__(
@@ -87,13 +88,16 @@ class Network(nn.Module):
         without: Collection[str],
         members: int,
         hidden: int = HIDDEN,
+        retrieves: bool = True,
     ) -> None:
         super().__init__()
-        self.members, self.hidden = members, hidden
+        self.members, self.hidden, self.retrieves = members, hidden, retrieves
+        # The first layer's rows: the members' linear paths, the retriever's, the hidden units.
+        self._rows = [members + retrieves, members * hidden]
         self.standardisers = nn.ModuleDict(
             {kind: Standardiser(found, without) for kind, found in features.items()}
         )
-        width = members * (1 + hidden)
+        width = sum(self._rows)
         self.layers = nn.ModuleDict(
             {kind: _first_layer(found, width, kind == "user") for kind, found in features.items()}
         )
@@ -106,10 +110,11 @@ class Network(nn.Module):
         self._is_linear = "network" in without
 
     def squares(self) -> Tensor:
-        """[members]: the sum of each one's squared weights, with those that they share."""
+        """The sum of squared weights of each row of `of_pairs`, with those that they share."""
         rows = sum(layer.get_parameter("weight").square().sum(1) for layer in self.layers.values())
-        linear, hidden = torch.as_tensor(rows).split([self.members, self.members * self.hidden])
+        linear, hidden = torch.as_tensor(rows).split(self._rows)
         hidden = (hidden + self.output.weight[0].square()).view(self.members, -1).sum(1)
+        hidden = functional.pad(hidden, (0, int(self.retrieves)))
         return linear + hidden + sum(weights.square().sum() for weights in self.query.parameters())
 
     @torch.no_grad()
@@ -117,7 +122,7 @@ class Network(nn.Module):
         """Add `weight` times the item feature at `place`, as it is before standardising."""
         scale = self.standardisers["item"].get_buffer("scale")[place].item()
         if scale:
-            self.layers["item"].get_parameter("weight")[: self.members, place] += weight / scale
+            self.layers["item"].get_parameter("weight")[: self._rows[0], place] += weight / scale
 
     def attention(self, user: Tensor) -> Tensor:
         """[criteria, 1, users], from standardised `user` features. A criterion of which the data
@@ -139,15 +144,32 @@ class Network(nn.Module):
         return _apply(self.layers["item"], self.standardisers["item"](item))
 
     def of_pairs(self, pair: Tensor, users: tuple[Tensor, Tensor], items: Tensor) -> Tensor:
-        """Scores [members, items, users]. A ranking computes the other two parts only once."""
+        """Scores [each member and then the retriever, items, users]. A ranking computes the other
+        two parts only once."""
         weights, of_users = users
         first = _apply(self.layers["pair"], self.standardisers["pair"](pair, weights))
-        first = first.add_(of_users).add_(items)
-        linear, hidden = first.split([self.members, self.members * self.hidden])
+        linear, hidden = first.add_(of_users).add_(items).split(self._rows)
         if self._is_linear:
             return linear
         output = self.output.weight.view(self.members, 1, -1)
-        return linear + (output @ hidden.relu().view(self.members, self.hidden, -1)).view_as(linear)
+        added = output @ hidden.relu().view(self.members, self.hidden, -1)
+        return linear + functional.pad(added, (0, 0, 0, 0, 0, int(self.retrieves))).view_as(linear)
+
+    def retrieval(self, pair: Sequence[Tensor], weights: Tensor, items: Tensor) -> Tensor:
+        """The retriever's row of `of_pairs` on the CPU, up to a constant for each user.
+
+        Args:
+            pair: Each feature's [items, users].
+            weights: From `of_users`.
+            items: From `of_items`.
+        """
+        standardiser = cast(Standardiser, self.standardisers["pair"])
+        own = self.layers["pair"].get_parameter("weight")[self.members, :, None, None]
+        factors = (own * standardiser.scale * weights).cpu()
+        scores = items[self.members].cpu().expand_as(pair[0]).clone()
+        for place in standardiser.scale.flatten().nonzero()[:, 0].tolist():
+            scores.addcmul_(standardiser.compressed(place, pair[place]), factors[place])
+        return scores
 
     def forward(self, inputs: Inputs) -> Tensor:
         users, items = self.of_users(inputs["user"]), self.of_items(inputs["item"])

@@ -35,7 +35,7 @@ class Objective(nn.Module):
 
     Args:
         network: The ensemble.
-        penalties: One for each member.
+        penalties: One for each member, and one for the retriever.
         prior: The place of an item feature, and its weight in every score.
     """
 
@@ -79,6 +79,7 @@ def train_network(
     count = examples["weight"].shape[-1]
     prior = PRIOR_EXAMPLES / (PRIOR_EXAMPLES + count)
     penalties = [config.penalty or penalty / (1 - prior) for penalty in PENALTIES]
+    penalties.append(min(penalties))
     stage = Stage(
         name="network",
         model=Objective(network, penalties, (trend, prior)),
