@@ -1,6 +1,7 @@
 """EASE (Steck, "Embarrassingly Shallow Autoencoders", WWW 2019): each item regressed on all
 others, in closed form."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -16,6 +17,12 @@ from recbole_multitap.data.query import Query
 from recbole_multitap.models.closed_form import ClosedFormModel
 from recbole_multitap.models.config import ModelConfig
 from recbole_multitap.models.layers.columns import Columns
+from recbole_multitap.models.layers.recency import (
+    HALF_LIFE_SPACE,
+    HALF_LIVES,
+    decayed_matrix,
+    grid_for,
+)
 from recbole_multitap.models.layers.sparse import SparseMatrix
 
 # The solution holds three square matrices of this side: 11 GB.
@@ -24,26 +31,47 @@ _ITEMS_A_BLOCK = 1024
 
 
 class EASEConfig(ModelConfig):
-    """EASE's setting.
+    """EASE's settings.
 
     Attributes:
         ridge: λ, the weight of the penalty.
+        half_life: The age at which an interaction of Y counts half, in units of the median age.
+        history_half_life: How long before the user's latest interaction another counts half in
+            their history, in the same units.
     """
 
     ridge: PositiveFloat | None = None
+    half_life: PositiveFloat | None = None
+    history_half_life: PositiveFloat | None = None
 
-    grid = {"ridge": [3, 15, 75, 375, 2000]}
-    space = {"ridge": {"low": 1, "high": 5000, "log": True}}
+    grid = {
+        "half_life": HALF_LIVES,
+        "history_half_life": HALF_LIVES,
+        "ridge": [3, 15, 75, 375, 2000, 10_000, 50_000],
+    }
+    space = {
+        "ridge": {"low": 1, "high": 100_000, "log": True},
+        "half_life": HALF_LIFE_SPACE,
+        "history_half_life": HALF_LIFE_SPACE,
+    }
     seeded = False
 
 
 class EASE(ClosedFormModel):
-    """With P = (XᵀX + λI)⁻¹, a user's row x scores x - xP / diag(P).
+    """Regresses Y, the target's columns of X with old interactions counting less, on X. With
+    P = (XᵀX + λI)⁻¹, a user's row x scores xPXᵀY - xP diag(PXᵀY) / diag(P). Where Y = X, that is
+    the paper's x - xP / diag(P).
 
-    With fewer users than items, λP = I - XᵀKX for K = (XXᵀ + λI)⁻¹, and P is never formed.
+    With fewer users than items, PXᵀ = XᵀK and λP = I - XᵀKX for K = (XXᵀ + λI)⁻¹, and P is never
+    formed.
     """
 
     Config: type[ModelConfig] = EASEConfig
+    version = 2
+    reach = 1
+
+    def grid(self, data: Dataset) -> Mapping[str, Sequence[Any]]:
+        return grid_for(data.target, self.config.grid)
 
     @property
     def _columns(self) -> Columns:
@@ -51,9 +79,13 @@ class EASE(ClosedFormModel):
         return Columns(self.data)
 
     def update(self, data: Dataset) -> Self:
+        return self.solve(data, None)
+
+    def solve(self, data: Dataset, other: Self | None) -> Self:
         self.data, n_items = data, data.target.n_items
         known = self._columns.known()
-        known = known[np.diff(known.indptr) > 0]
+        has_row = np.diff(known.indptr) > 0
+        known = known[has_row]
         if min(known.shape) > LARGEST_SIDE:
             raise InputError(
                 f"EASE takes at most {LARGEST_SIDE:,} users or {LARGEST_SIDE:,} items, and this "
@@ -61,24 +93,38 @@ class EASE(ClosedFormModel):
                 "choose iALS."
             )
         self._by_users = known.shape[0] < known.shape[1]
+        self._known, self._buyers = known, known.T.tocsr()[:n_items]
+        self._labels = decayed_matrix(data.target, self.config.half_life)[has_row].T.tocsr()
+        graph = sparse.block_array([[None, known.T], [known, None]])
+        self._components = connected_components(graph, directed=False)
+        # The inverse is most of the work, and no half-life enters it.
+        self._inverse_key = self.config.ridge, self._columns.source_weight
+        if other is not None and other._inverse_key == self._inverse_key:
+            self._inverse: Tensor = other._inverse
+        else:
+            self._inverse = self._inverted()
+        blocks = range(0, n_items, _ITEMS_A_BLOCK)
+        self._multipliers = torch.cat(list(map(self._multipliers_from, blocks)))
+        return self
+
+    def _inverted(self) -> Tensor:
+        """K or P."""
+        known = self._known
         gram = torch.from_numpy((known @ known.T if self._by_users else known.T @ known).toarray())
         gram.diagonal().add_(self.config.ridge)
         # Symmetric, so the transpose is the same matrix in the order that row look-ups want.
-        self._inverse = torch.cholesky_inverse(torch.linalg.cholesky(gram)).T.contiguous()
-        self._known, self._buyers = known, known.T.tocsr()[:n_items]
-        graph = sparse.block_array([[None, known.T], [known, None]])
-        self._components = connected_components(graph, directed=False)
-        if self._by_users:
-            blocks = range(0, n_items, _ITEMS_A_BLOCK)
-            self._diagonal = 1 - torch.cat(list(map(self._leverage, blocks)))
-        else:
-            self._diagonal = self._inverse.diagonal()[:n_items]
-        return self
+        return torch.cholesky_inverse(torch.linalg.cholesky(gram)).T.contiguous()
 
-    def _leverage(self, start: int) -> Tensor:
-        """diag(XᵀKX) for a block of items."""
-        buyers = self._buyers[start : start + _ITEMS_A_BLOCK]
-        return (SparseMatrix(buyers)(self._inverse) * torch.from_numpy(buyers.toarray())).sum(1)
+    def _multipliers_from(self, start: int) -> Tensor:
+        """diag(PXᵀY) / diag(P) for a block of items, over λ if P is never formed. These keep an
+        item out of its own regression."""
+        block = slice(start, min(start + _ITEMS_A_BLOCK, self.data.target.n_items))
+        buyers, labels = self._buyers[block], self._labels[block]
+        if self._by_users:
+            weights = SparseMatrix(buyers)(self._inverse)
+            return _row_products(labels, weights) / (1 - _row_products(buyers, weights))
+        products = _row_products(labels @ self._known, self._inverse[block])
+        return products / self._inverse.diagonal()[block]
 
     def covers(self, query: Query) -> np.ndarray:
         """Every score is 0 unless a chain of shared users leads to a target item that is new."""
@@ -91,7 +137,7 @@ class EASE(ClosedFormModel):
         return (self._columns.rows(query) @ component > 0) @ sizes > query.matrix(target).sum(1)
 
     def score_all(self, query: Query) -> Tensor:
-        return self._scores(self._columns.rows(query))
+        return self._scores(self._columns.rows(query, self.config.history_half_life))
 
     def similarity(self, items: np.ndarray) -> Tensor:
         """The weight of each of `items` in every item's regression, where that is positive."""
@@ -100,13 +146,20 @@ class EASE(ClosedFormModel):
 
     def _scores(self, rows: sparse.csr_array) -> Tensor:
         n_items = self.data.target.n_items
-        own = torch.from_numpy(rows[:, :n_items].toarray())
         if self._by_users:
-            weights = SparseMatrix(rows @ self._known.T)(self._inverse)
-            product = own - SparseMatrix(self._buyers)(weights.T.contiguous()).T
+            weights = SparseMatrix(rows @ self._known.T)(self._inverse).T.contiguous()
+            own = torch.from_numpy(rows[:, :n_items].toarray())
+            product = own - SparseMatrix(self._buyers)(weights).T
         else:
-            product = SparseMatrix(rows)(self._inverse)[:, :n_items]
-        return own - product / self._diagonal
+            product = SparseMatrix(rows)(self._inverse)
+            weights = SparseMatrix(self._known)(product.T.contiguous())
+        predicted = SparseMatrix(self._labels)(weights).T
+        return (predicted - product[:, :n_items] * self._multipliers).contiguous()
+
+
+def _row_products(rows: sparse.csr_array, dense: Tensor) -> Tensor:
+    """The inner product of each of `rows` with that row of `dense`."""
+    return torch.from_numpy(rows.multiply(dense.numpy()).sum(1).astype("f4"))
 
 
 class CrossEASEConfig(EASEConfig):
@@ -118,7 +171,7 @@ class CrossEASEConfig(EASEConfig):
 
     source_weight: NonNegativeFloat | None = None
 
-    grid = {**EASEConfig.grid, "source_weight": [0.4, 1.0]}
+    grid = {**EASEConfig.grid, "source_weight": [0.15, 0.4, 1.0]}
     space = {**EASEConfig.space, "source_weight": {"low": 0, "high": 2}}
 
     def without_source(self) -> dict[str, Any]:

@@ -53,14 +53,15 @@ class RecentPopConfig(PopConfig):
 
     half_life: PositiveFloat | None = None
 
-    grid = {"half_life": [2.0**n for n in range(-7, 3)]}
-    space = {"half_life": {"low": 2**-8, "high": 32, "log": True}}
+    grid = {"half_life": [2.0**n for n in range(-11, 6)]}
+    space = {"half_life": {"low": 2**-12, "high": 32, "log": True}}
 
 
 class RecentPop(Pop):
     """Popularity in which old interactions count less."""
 
     Config = RecentPopConfig
+    version = 2
 
     @classmethod
     def lacks(cls, data: Dataset, settings: Settings) -> str | None:

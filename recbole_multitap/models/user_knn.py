@@ -1,13 +1,13 @@
 """User-based nearest neighbours (Resnick et al., "GroupLens", CSCW 1994), with the cosine of
 implicit histories in all domains."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
 import torch
-from pydantic import NonNegativeFloat, PositiveInt
+from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from scipy import sparse
 from torch import Tensor
 
@@ -16,6 +16,12 @@ from recbole_multitap.data.query import Query
 from recbole_multitap.models.closed_form import ClosedFormModel
 from recbole_multitap.models.config import ModelConfig
 from recbole_multitap.models.layers.columns import Columns
+from recbole_multitap.models.layers.recency import (
+    HALF_LIFE_SPACE,
+    HALF_LIVES,
+    decayed_matrix,
+    grid_for,
+)
 from recbole_multitap.models.layers.sparse import unit_rows
 
 _SIMILARITIES_A_BLOCK = 2**23
@@ -27,15 +33,27 @@ class UserKNNConfig(ModelConfig):
     Attributes:
         neighbours: How many of the most similar users vote. So do those who tie with the last.
         source_weight: The value of a source interaction in a history, where a target one is 1.
+        half_life: The age at which a neighbour's vote counts half, in units of the median age.
+        history_half_life: How long before the user's latest interaction another counts half in
+            their history, in the same units.
     """
 
     neighbours: PositiveInt | None = None
     source_weight: NonNegativeFloat | None = None
+    half_life: PositiveFloat | None = None
+    history_half_life: PositiveFloat | None = None
 
-    grid = {"neighbours": [25, 100, 400, 1600], "source_weight": [0.4, 1.0]}
+    grid = {
+        "half_life": HALF_LIVES,
+        "history_half_life": HALF_LIVES,
+        "neighbours": [6, 25, 100, 400, 1600, 6400],
+        "source_weight": [0.15, 0.4, 1.0],
+    }
     space = {
         "neighbours": {"low": 5, "high": 5000, "log": True},
         "source_weight": {"low": 0, "high": 2},
+        "half_life": HALF_LIFE_SPACE,
+        "history_half_life": HALF_LIFE_SPACE,
     }
     seeded = False
 
@@ -44,13 +62,20 @@ class UserKNNConfig(ModelConfig):
 
 
 class UserKNN(ClosedFormModel):
-    """An item scores the sum of the cosines of those neighbours who had it.
+    """An item scores the sum of the cosines of those neighbours who had it, each times the
+    recency of that interaction.
 
-    Only users of the target can be neighbours. A user who was learnt from is their own nearest, so
+    Only users of the target can be neighbours. A user who was learnt from is one of their own, so
     scores depend on a history and not on whose it is.
     """
 
     Config = UserKNNConfig
+    version = 2
+    # A try is quick, and its score is uneven from one value to the next.
+    reach = 4
+
+    def grid(self, data: Dataset) -> Mapping[str, Sequence[Any]]:
+        return grid_for(data.target, self.config.grid)
 
     def update(self, data: Dataset) -> Self:
         self.data, voters = data, data.target.active
@@ -58,6 +83,7 @@ class UserKNN(ClosedFormModel):
         rows = self._columns.known()
         self._voters = unit_rows(sparse.diags_array(voters.astype("f4")) @ rows)
         self._buyers = self._voters.T.tocsr()
+        self._votes = decayed_matrix(data.target, self.config.half_life)
         return self
 
     def covers(self, query: Query) -> np.ndarray:
@@ -71,10 +97,10 @@ class UserKNN(ClosedFormModel):
 
     def score_all(self, query: Query) -> Tensor:
         scores = np.zeros((len(query), self.data.target.n_items), np.float32)
-        rows = unit_rows(self._columns.rows(query))
+        rows = unit_rows(self._columns.rows(query, self.config.history_half_life))
         for block in self._blocks(rows):
             nearest = _largest_of_rows(rows[block] @ self._buyers, self.config.neighbours)
-            (nearest @ self.data.target.matrix).toarray(out=scores[block])
+            (nearest @ self._votes).toarray(out=scores[block])
         return torch.from_numpy(scores)
 
     def _blocks(self, rows: sparse.csr_array) -> Iterator[slice]:

@@ -76,13 +76,13 @@ def backtest(
             "Paired tests need one set of events. Give all models one data and --topk."
         )
     with Worker(folder / "runs", settings.budget) as worker:
-        fits, failures = _fit(entries, timeline, worker, retrain_every)
+        fits, failures = fit_entries(entries, timeline, worker, retrain_every)
     rows, by_user = [], {}
     with spending(worker.budget):
         for label, seeds in fits.items():
             log.info("%s: replaying %d periods", label, len(timeline))
             try:
-                scored = [found for paths in seeds for found in _replay(paths, timeline, settings)]
+                scored = [found for paths in seeds for found in replay(paths, timeline, settings)]
             except InputError as error:
                 failures[label] = str(error)
                 continue
@@ -109,7 +109,7 @@ def backtest(
     )
 
 
-def _fit(
+def fit_entries(
     entries: Sequence[Entry], timeline: Timeline, worker: Worker, retrain_every: int | None
 ) -> tuple[dict[str, list[dict[int, Path]]], dict[str, str]]:
     """By label and seed, the run that starts each period that has a fit; and the failures."""
@@ -135,35 +135,36 @@ def _fit(
     return fits, failures
 
 
-def _replay(
+def replay(
     fits: Mapping[int, Path], timeline: Timeline, settings: Settings
 ) -> Iterator[tuple[list[dict[str, Any]], pd.Series]]:
     """For each period and mode, the figures by segment, and each user's NDCG."""
     stale = updated = Run(fits[0])
     for period in range(len(timeline)):
         truth = timeline.ground_truth(period)
-        scored = _score(stale, truth, settings)
+        scored = score_run(stale, truth, settings)
         start, end = map(moment, timeline.edges[period : period + 2])
         for mode in (STALE, UPDATED):
             if mode == UPDATED and period:
                 updated = (
-                    Run(fits[period]) if period in fits else _update(updated, timeline, period)
+                    Run(fits[period]) if period in fits else update_run(updated, timeline, period)
                 )
-                scored = _score(updated, truth, settings)
+                scored = score_run(updated, truth, settings)
             labels = {"mode": mode, "period": period + 1, "start": start, "end": end}
             figures, users = scored
             users = pd.concat({(mode, period + 1): users}, names=["mode", "period"])
             yield [labels | row for row in figures], users
 
 
-def _update(run: Run, timeline: Timeline, period: int) -> Run:
-    contents = run.contents
+def update_run(run: Run, timeline: Timeline, period: int, **options: Any) -> Run:
+    """`run` at the start of `period`, from the one before. A closed-form model takes `options`."""
+    settings = run.contents.settings.with_options(options)
     return run.with_contents(
-        UpdatedContents(contents, timeline.additions(period - 1), contents.settings)
+        UpdatedContents(run.contents, timeline.additions(period - 1), settings)
     )
 
 
-def _score(
+def score_run(
     run: Run, truth: pd.DataFrame, settings: Settings
 ) -> tuple[list[dict[str, Any]], pd.Series]:
     """Ask `run` for the lists of the users of `truth`, as any caller would, and measure them."""

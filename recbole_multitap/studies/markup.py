@@ -54,20 +54,25 @@ def page(title: str, sections: Sequence["Section"], files: Mapping[str, bytes]) 
     return template.render(title=title, sections=sections, images=images)
 
 
-def markdown(title: str, sections: Sequence["Section"]) -> str:
-    def plain(text: str) -> str:
-        return re.sub(r"([\\`*_\[\]<>|&$])", r"\\\1", " ".join(text.split()))
+def _plain(text: str) -> str:
+    return re.sub(r"([\\`*_\[\]<>|&$])", r"\\\1", " ".join(text.split()))
 
+
+def markdown_table(table: Sequence[Sequence[str]]) -> str:
+    """`table` is rows of text, the header first."""
     forms = {"best": "**%s**", "second": "<u>%s</u>"}
-    blocks = [f"# {plain(title)}"]
+    cells = ([_marked(c, _plain(c), forms) for c in row] for row in table)
+    header, *rows = ["| " + " | ".join(row) + " |" for row in cells]
+    return "\n".join([header, "|---|" + "--:|" * (len(table[0]) - 1), *rows])
+
+
+def markdown(title: str, sections: Sequence["Section"]) -> str:
+    blocks = [f"# {_plain(title)}"]
     for section in sections:
-        blocks.append(f"## {plain(section.heading)}")
+        blocks.append(f"## {_plain(section.heading)}")
         if section.table:
-            cells = ([_marked(c, plain(c), forms) for c in row] for row in section.table)
-            header, *rows = ["| " + " | ".join(row) + " |" for row in cells]
-            rule = "|---|" + "--:|" * (len(section.table[0]) - 1)
-            blocks.append("\n".join([header, rule, *rows]))
-        blocks += map(plain, section.notes)
+            blocks.append(markdown_table(section.table))
+        blocks += map(_plain, section.notes)
     return "\n\n".join(blocks) + "\n"
 
 

@@ -1,13 +1,14 @@
 """A finished run's tested lists, measured user by user so that runs can be tested in pairs."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from recbole_multitap.config.settings import METRICS_BY_USER, TrainingSettings
 from recbole_multitap.data.split import OVERLAPPING, Split
@@ -66,6 +67,14 @@ def tested_lists(path: Path) -> dict[str, np.ndarray]:
     return {names.get(name, name): lists.numpy().copy() for name, lists in stored.items()}
 
 
+def measure_lists(
+    lists: np.ndarray, truth: sparse.csr_array, metrics: Sequence[str]
+) -> pd.DataFrame:
+    """The `metrics` of each of `lists` [rows, k] that has any item in the ground `truth`."""
+    hits, relevant = find_hits(lists, truth)
+    return pd.DataFrame(measure_each_user(hits[relevant > 0], relevant[relevant > 0], metrics))
+
+
 def measure_run(
     path: Path, split: Split, tests: Mapping[str, Evaluation], settings: TrainingSettings
 ) -> Measured:
@@ -76,9 +85,9 @@ def measure_run(
     metrics = [name for name in METRICS_BY_USER if name in {*HEADLINE, *settings.metrics}]
 
     def by_row(test: str, k: int, items: np.ndarray | int = 1) -> pd.DataFrame:
-        truth = (tests[test].ground_truth * items).tocsr()
-        hits, relevant = find_hits(tested[test][:, :k], truth)
-        return pd.DataFrame(measure_each_user(hits[relevant > 0], relevant[relevant > 0], metrics))
+        return measure_lists(
+            tested[test][:, :k], (tests[test].ground_truth * items).tocsr(), metrics
+        )
 
     # These lead the table's columns.
     figures, rows = dict.fromkeys(HEADLINE, 0.0) | {"valid": record["valid_score"]}, {}

@@ -1,0 +1,1 @@
+"""Every accuracy table of the docs, from one resumable command."""

@@ -1,0 +1,1 @@
+"""The tables, each a function from finished runs to rows of text."""
