@@ -15,7 +15,7 @@ NO_SOURCE, NO_TRANSFER = f"{PLUS}/without=source", f"{PAPER}/transfer_weight=0"
 SHORT_HORIZON = "/short_horizon"
 
 _QUICK = ["Pop", "RecentPop", "TextKNN", "UserKNN", "EASE", "CrossEASE"]
-BASELINES = [*_QUICK, "iALS", PEER, "LightGCN"]
+BASELINES = [*_QUICK, "iALS", "LightGCN"]
 _SHORT = [model + SHORT_HORIZON for model in ("RecentPop", "UserKNN")]
 UPDATED_BASELINES = [*_SHORT, *_QUICK[1:], "iALS", "LightGCN"]
 PUBLISHED_MODELS = [PLUS, "UserKNN", "CDIMF", "UniCDR"]
@@ -58,7 +58,7 @@ class Part:
 
 # In the order in which they run.
 PARTS = {
-    "directions": Part(EIGHT, [*_QUICK, PLUS, *BASELINES[len(_QUICK) :], PAPER]),
+    "directions": Part(EIGHT, [*_QUICK, PLUS, *BASELINES[len(_QUICK) :], PEER, PAPER]),
     "source": Part(EIGHT, [PLUS, NO_SOURCE]),
     "backtest": Part(EIGHT, [PLUS, *UPDATED_BASELINES], replayed=True),
     "published": Part(directions.PUBLISHED, PUBLISHED_MODELS, slow=["UniCDR"]),

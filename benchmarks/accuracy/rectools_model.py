@@ -49,6 +49,7 @@ class TitleModel(VectorModel):
     """The cosine to a user's mean title. RecTools reads no text."""
 
     u2i_dist = i2i_dist = Distance.DOT
+    recommend_n_threads, recommend_use_gpu_ranking = 1, False
 
     def __init__(self, titles: np.ndarray) -> None:
         super().__init__()

@@ -36,6 +36,15 @@ def test_the_nearest_target_users_vote_with_their_cosines(data, source_weight, m
     assert model.covers(everyone).tolist() == [True] * 50 + [source_weight > 0] * 10
 
 
+def test_a_neighbours_vote_fades_with_its_age(data):
+    # The median age is 10 seconds.
+    rows = pd.DataFrame({"user": [1, 2, 2, 2], "item": [4, 4, 5, 6], "timestamp": [20, 20, 0, 30]})
+    data = Dataset(replace(data.target, interactions=rows), {})
+    model = solved(data, neighbours=5, source_weight=1, half_life=1)
+    old, new = model.score(Query.of(data, np.array([1])))[0, 5:7]
+    assert old / new == pytest.approx(1 / 4)
+
+
 def test_a_user_with_no_neighbour_but_themself_is_not_covered(data):
     rows = pd.DataFrame({"user": [1, 2, 2, 3, 3], "item": [4, 5, 6, 6, 7]})
     data = Dataset(replace(data.target, interactions=rows), {})

@@ -34,8 +34,9 @@ def _rows(results: Results, labels: Sequence[str], test: str, metric: str) -> di
 
 
 def at_cutoff(results: Results, metric: str = NDCG, test: str = OVERLAPPING) -> Table:
-    rows = (_rows(results, labels, test, metric) for labels in (BASELINES, [PAPER]))
-    return against_baselines(results.row(PLUS, test, metric), *rows)
+    rows = (_rows(results, labels, test, metric) for labels in (BASELINES, [PAPER, PEER]))
+    own, peer = (results.row(label, test, metric) for label in (PLUS, PEER))
+    return [*against_baselines(own, *rows), ratio_row(f"{PLUS} over {PEER}", own, peer)]
 
 
 def source_only(results: Results) -> Table:
@@ -92,7 +93,7 @@ def over_seeds(results: Results) -> Table:
 
 def seconds(results: Results) -> Table:
     table = [header("To train / to list")]
-    for label in (PLUS, PAPER, *BASELINES):
+    for label in (PLUS, PAPER, PEER, *BASELINES):
         row = results.row(label)
         found = (
             f"{s.fact('train_seconds').mean():.0f} / {s.fact('list_seconds').mean():.1f}" * bool(s)
