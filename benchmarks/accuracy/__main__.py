@@ -38,7 +38,7 @@ def _arguments() -> argparse.Namespace:
     add, parts = parser.add_argument, PARTS.values()
     add("data", type=Path, help="the folder that docs/results.md describes")
     add("--output", type=Path, default=Path("runs/accuracy"))
-    choices = {
+    choices: dict[str, Collection[str]] = {
         "parts": PARTS,
         "directions": dict.fromkeys(d.name for part in parts for d in part.directions),
         "models": dict.fromkeys(m.partition("/")[0] for part in parts for m in part.labels),

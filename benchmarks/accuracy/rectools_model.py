@@ -10,7 +10,6 @@ import sys
 import time
 import warnings
 from datetime import timedelta
-from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -35,7 +34,7 @@ from rectools.models.vector import Factors, VectorModel
 
 # The variants: the latest share of the interactions that the ranker learns to predict, and the
 # leaves of its trees.
-WINDOWS, LEAVES = (0.1, 0.3), (4, 16)
+VARIANTS = ((0.04, 4), (0.1, 4), (0.3, 8))
 CANDIDATES_EACH, NEGATIVES, LISTED = 30, 40, 100
 # In units of the median age.
 TREND_PERIODS = (1 / 64, 1 / 16, 1 / 4, 1)
@@ -150,7 +149,7 @@ def main(folder: Path, seed: int) -> None:
     events[Columns.Datetime] = pd.to_datetime(given["timestamp"].to_numpy(), unit="s")
     events = events.reset_index(drop=True).assign(**{Columns.Weight: 1.0})
     dataset, variants = Dataset.construct(events), []
-    for place, (window, leaves) in enumerate(product(WINDOWS, LEAVES)):
+    for place, (window, leaves) in enumerate(VARIANTS):
         start = time.perf_counter()
         model = two_stage(events, request, window, leaves, seed).fit(dataset)
         trained = time.perf_counter()
@@ -164,7 +163,7 @@ def main(folder: Path, seed: int) -> None:
             }
         )
         lists = lists.rename(columns={Columns.User: "user", Columns.Item: "item"})
-        lists.astype({"user": int, "item": int}).to_parquet(folder / variants[-1]["file"])
+        lists.astype({"user": int, "item": int}).to_parquet(folder / f"{place}.parquet")
     (folder / "variants.json").write_text(json.dumps(variants))
 
 

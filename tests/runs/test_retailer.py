@@ -21,7 +21,7 @@ LOG = games_log()
 BOUGHT = LOG[LOG.event == "purchase"]
 STAPLES = BOUGHT.groupby("user_id").item_id.agg(lambda items: items.mode()[0])
 CLOSED_FORM = {
-    "CrossEASE": {"ridge": 10, "source_weight": 0.5},
+    "CrossEASE": {"ridge": 10, "source_weight": 0.5, "half_life": 32, "history_half_life": 32},
     "PersonalPop": {"half_life": 1, "trend_half_life": 1, "trend_weight": 0.1, "view_weight": 0.5},
 }
 MODELS = ["MultiTAPPlus", "MultiTAP", *CLOSED_FORM]

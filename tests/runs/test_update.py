@@ -25,9 +25,9 @@ CLOSED_FORM = {
     "Pop": {},
     "RecentPop": {"half_life": 0.1},
     "TextKNN": {"half_life": 1, "whiten": True},
-    "EASE": {"ridge": 10},
-    "CrossEASE": {"ridge": 10, "source_weight": 0.5},
-    "iALS": {"ridge": 3, "confidence": 5},
+    "EASE": {"ridge": 10, "half_life": 1, "history_half_life": 2},
+    "CrossEASE": {"ridge": 10, "source_weight": 0.5, "half_life": 1, "history_half_life": 2},
+    "iALS": {"ridge": 3, "confidence": 5, "half_life": 1},
 }
 MODELS = [*CLOSED_FORM, "MultiTAPPlus", "MultiTAP", "LightGCN", "NeuMF"]
 EARLY = {"split": {"cutoff": "2019-12-20"}}

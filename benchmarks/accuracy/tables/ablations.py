@@ -47,7 +47,7 @@ def doppelganger(results: Results) -> Table:
 
 def over_lightgcn(results: Results) -> Table:
     rows = (
-        ratio_row(name, *(results.row(label, metric=metric) for label in (PAPER, "LightGCN")))
+        ratio_row(name, results.row(PAPER, metric=metric), results.row("LightGCN", metric=metric))
         for metric, name in ((NDCG, "NDCG@20"), (HIT, "Hit@5"))
     )
     return [header(f"{PAPER} over LightGCN"), *rows]
