@@ -27,7 +27,7 @@ from recbole_multitap.models.layers.sparse import SparseMatrix
 
 # The solution holds three square matrices of this side: 11 GB.
 LARGEST_SIDE = 30_000
-_ITEMS_A_BLOCK = 1024
+_ITEMS_A_BLOCK, _PRODUCTS_A_BLOCK = 1024, 2**23
 
 
 class EASEConfig(ModelConfig):
@@ -103,8 +103,11 @@ class EASE(ClosedFormModel):
             self._inverse: Tensor = other._inverse
         else:
             self._inverse = self._inverted()
-        blocks = range(0, n_items, _ITEMS_A_BLOCK)
-        self._multipliers = torch.cat(list(map(self._multipliers_from, blocks)))
+        if self._by_users:
+            blocks = range(0, n_items, _ITEMS_A_BLOCK)
+            self._multipliers = torch.cat(list(map(self._multipliers_from, blocks)))
+        else:
+            self._weights = self._item_weights()
         return self
 
     def _inverted(self) -> Tensor:
@@ -116,15 +119,23 @@ class EASE(ClosedFormModel):
         return torch.cholesky_inverse(torch.linalg.cholesky(gram)).T.contiguous()
 
     def _multipliers_from(self, start: int) -> Tensor:
-        """diag(PXᵀY) / diag(P) for a block of items, over λ if P is never formed. These keep an
-        item out of its own regression."""
-        block = slice(start, min(start + _ITEMS_A_BLOCK, self.data.target.n_items))
+        """diag(XᵀKY) / diag(λP) for a block of items."""
+        block = slice(start, start + _ITEMS_A_BLOCK)
         buyers, labels = self._buyers[block], self._labels[block]
-        if self._by_users:
-            weights = SparseMatrix(buyers)(self._inverse)
-            return _row_products(labels, weights) / (1 - _row_products(buyers, weights))
-        products = _row_products(labels @ self._known, self._inverse[block])
-        return products / self._inverse.diagonal()[block]
+        weights = SparseMatrix(buyers)(self._inverse)
+        return _row_products(labels, weights) / (1 - _row_products(buyers, weights))
+
+    def _item_weights(self) -> Tensor:
+        """[the columns of X, items], from P."""
+        known, labels = SparseMatrix(self._known), SparseMatrix(self._labels)
+        n_items, inverse = self.data.target.n_items, self._inverse
+        weights = inverse.new_empty(len(inverse), n_items)
+        # By way of the users, since XᵀY has far more entries than X and Y.
+        size = max(1, _PRODUCTS_A_BLOCK // self._known.shape[0])
+        for rows, out in zip(inverse.split(size), weights.split(size), strict=True):
+            out.copy_(labels(known(rows.T.contiguous())).T)
+        multipliers = weights.diagonal() / inverse.diagonal()[:n_items]
+        return weights.addcmul_(inverse[:, :n_items], multipliers, value=-1).fill_diagonal_(0)
 
     def covers(self, query: Query) -> np.ndarray:
         """Every score is 0 unless a chain of shared users leads to a target item that is new."""
@@ -145,16 +156,12 @@ class EASE(ClosedFormModel):
         return weights.masked_fill_(weights <= 1e-7, -torch.inf)
 
     def _scores(self, rows: sparse.csr_array) -> Tensor:
-        n_items = self.data.target.n_items
-        if self._by_users:
-            weights = SparseMatrix(rows @ self._known.T)(self._inverse).T.contiguous()
-            own = torch.from_numpy(rows[:, :n_items].toarray())
-            product = own - SparseMatrix(self._buyers)(weights).T
-        else:
-            product = SparseMatrix(rows)(self._inverse)
-            weights = SparseMatrix(self._known)(product.T.contiguous())
-        predicted = SparseMatrix(self._labels)(weights).T
-        return (predicted - product[:, :n_items] * self._multipliers).contiguous()
+        if not self._by_users:
+            return SparseMatrix(rows)(self._weights)
+        weights = SparseMatrix(rows @ self._known.T)(self._inverse).T.contiguous()
+        own = torch.from_numpy(rows[:, : self.data.target.n_items].toarray())
+        product = own - SparseMatrix(self._buyers)(weights).T
+        return (SparseMatrix(self._labels)(weights).T - product * self._multipliers).contiguous()
 
 
 def _row_products(rows: sparse.csr_array, dense: Tensor) -> Tensor:

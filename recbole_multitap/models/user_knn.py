@@ -65,7 +65,7 @@ class UserKNN(ClosedFormModel):
     """An item scores the sum of the cosines of those neighbours who had it, each times the
     recency of that interaction.
 
-    Only users of the target can be neighbours. A user who was learnt from is one of their own, so
+    Only users of the target can be neighbours. A user who was learnt from is among their own, so
     scores depend on a history and not on whose it is.
     """
 
