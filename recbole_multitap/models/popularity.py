@@ -70,6 +70,9 @@ class RecentPop(Pop):
     def item_scores(self, target: Domain) -> np.ndarray:
         return Clock.of(target).history(target).trend(self.config.half_life)
 
+    def popular_scores(self) -> Tensor:
+        return self.item_vectors[:, 0]
+
 
 class Random(Pop):
     """Every item ties, so the ranker's tie-breaking decides. RecBole's gives a batch one list."""

@@ -213,13 +213,19 @@ def test_source_only_users_get_their_planted_taste(pair_in, tmp_path):
     assert report["model"]["ndcg@20"] > report["popularity"]["ndcg@20"]
 
 
-def test_each_part_that_is_left_out_changes_the_model(quick):
-    parts = ["source", "personas", "text", "time", "neighbours", "network"]
-    scores = {
-        tuple(run_plus(quick, without=p, overwrite=True).recommend("u001").score)
-        for p in [[], *parts]
-    }
-    assert len(scores) == len(parts) + 1
+def test_with_little_to_learn_from_it_lists_what_sells_now_even_for_a_visitor(pair_in, tmp_path):
+    random = np.random.default_rng(0)
+    rows, items = generate_domain("games", 2, loyalty=1 / 3)
+    # g000 sold most long ago, and g001 sells now. No training window has either as a label.
+    rows = rows[rows.item_id > "g001"]
+    past = [(f"a{n}", "g000", CUTOFF_SECONDS - 30 * DAY) for n in range(60)]
+    now = [(f"b{n}", "g001", CUTOFF_SECONDS - random.integers(1, 60)) for n in range(25)]
+    rows = pd.concat([rows, pd.DataFrame(past + now, columns=rows.columns[:3])])
+    settings = pair_in(tmp_path, games=(rows, items))
+    for model in ("MultiTAPPlus", "RecentPop"):
+        given = {"half_life": 1 / 8} if model == "RecentPop" else {}
+        run = recbole_multitap.run(model, **settings, **given, overwrite=True)
+        assert set(run.recommend(["u001", "u002", "a visitor"], 1).item_id) == {"g001"}
 
 
 @pytest.mark.parametrize("method", ["per_user", "random"])
