@@ -12,7 +12,7 @@ Part = Literal["source", "personas", "text", "time", "neighbours", "repeats", "n
 # The network is the same size on any data, and has settled by then.
 MOST_EPOCHS = 6
 # One for each member of the ensemble. They nearly tie, so a choice among them would be by chance.
-PENALTIES = (0.002, 0.006, 0.018)
+PENALTIES = (0.003, 0.009, 0.027)
 
 
 def _no_prior(parts: Any) -> Any:
