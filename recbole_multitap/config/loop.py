@@ -9,6 +9,8 @@ from pydantic import AfterValidator, Field, NonNegativeFloat, PositiveFloat, Pos
 from dataset_prep.config.section import Section
 from recbole_multitap.config.settings import Listed
 
+Share = Annotated[float, Field(ge=0, le=1)]
+
 
 class NegativeSampling(Section):
     distribution: Literal["uniform", "popularity"] = "uniform"
@@ -23,6 +25,9 @@ class LoopSettings(Section):
         stopping_step: Stop after this many epochs without a better validation score.
         train_batch_size: Interactions a step, each with all its negatives.
         train_neg_sample_args: How negatives are drawn.
+        recent_share: The share of an epoch's interactions that are drawn by recency. With 0, an
+            epoch has each interaction once.
+        recent_half_life: The age at which one is drawn half as often, in units of the median age.
         learning_rate: Adam's.
         weight_decay: Adam's.
     """
@@ -31,6 +36,8 @@ class LoopSettings(Section):
     stopping_step: PositiveInt = 5
     train_batch_size: PositiveInt = 1024
     train_neg_sample_args: NegativeSampling = NegativeSampling()
+    recent_share: Share = 0.0
+    recent_half_life: PositiveFloat = 1 / 16
     learning_rate: PositiveFloat = 2e-3
     weight_decay: NonNegativeFloat = 0.0
 

@@ -10,15 +10,12 @@ from scipy import sparse
 from torch import Tensor, nn
 from torch.nn import functional
 
-from recbole_multitap.config.loop import LoopSettings, Shortcuts
 from recbole_multitap.data.dataset import Dataset
 from recbole_multitap.models.joint import JointBatch, JointConfig, JointModel
 from recbole_multitap.models.layers.id_vectors import id_vectors
 from recbole_multitap.models.layers.pairwise import gather_blocks, margins
 from recbole_multitap.models.layers.propagation import Propagation
 from recbole_multitap.training.trainer import Trainer
-
-_FOR_LIGHTGCN = {*LoopSettings.model_fields, *Shortcuts.model_fields, "embedding_size", "n_layers"}
 
 
 class CUTConfig(JointConfig):
@@ -68,10 +65,7 @@ class CUT(JointModel):
         # Only now, since RecBole takes seconds to import.
         from recbole_multitap.models.recbole.adapter import VectorAdapter
 
-        options = self.config.model_dump(include=_FOR_LIGHTGCN) | {"reg_weight": 0}
-        lightgcn = VectorAdapter(
-            self.settings.model_copy(update={"model": "LightGCN", "options": options})
-        )
+        lightgcn = VectorAdapter.lightgcn_for(self.settings, self.config, reg_weight=0)
         key = lightgcn.train(self.data.target, trainer, "lightgcn_target", is_final=False)
         users = lightgcn.module.user_embedding.weight.detach()
         places = lightgcn.dataset.places[: len(self.module.users)]

@@ -3,6 +3,7 @@
 import logging
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -10,6 +11,7 @@ from recbole.data.interaction import Interaction
 
 from recbole_multitap.config.loop import LoopSettings
 from recbole_multitap.data.dataset import Domain
+from recbole_multitap.data.history import Clock
 
 log = logging.getLogger("multitap")
 
@@ -48,6 +50,7 @@ class Batches:
         # A user who has every item has no negative, and so no pair to learn from.
         has_negative = self._history @ self._weights < self._weights.sum()
         found = domain.interactions[has_negative[domain.interactions["user"]]]
+        self._chances = _chances_by_recency(replace(domain, interactions=found), loop)
         self._users, self._items = found["user"].to_numpy(), found["item"].to_numpy()
         self._ratings = found.rating.to_numpy("f4")
         self._size = loop.train_batch_size
@@ -63,7 +66,11 @@ class Batches:
             users = torch.from_numpy(random.permutation(self._active)).to(device)
             yield from (Interaction({"user_id": block}) for block in users.split(self._size))
             return
-        order = random.permutation(len(self._users))
+        count = len(self._users)
+        if self._chances is None:
+            order = random.permutation(count)
+        else:
+            order = random.choice(count, count, p=self._chances)
         repeated = np.repeat(self._users[order, None], self._negatives, 1)
         negatives = self.negatives(repeated.ravel(), random).reshape(repeated.shape)
         columns = (self._users[order], self._items[order], self._ratings[order], negatives)
@@ -119,3 +126,11 @@ class Batches:
             labels = torch.cat([torch.ones_like(items), torch.zeros_like(negatives)]).float()
             return fields | {"item_id": torch.cat([items, negatives]), "label": labels}
         return fields | {"item_id": items.repeat(times), "neg_item_id": negatives}
+
+
+def _chances_by_recency(domain: Domain, loop: LoopSettings) -> np.ndarray | None:
+    """Each interaction's chance in one draw, or None if an epoch is to have each once."""
+    if not (loop.recent_share and domain.has_times):
+        return None
+    recency = 0.5 ** (Clock.of(domain).history(domain).age / loop.recent_half_life)
+    return loop.recent_share * recency / recency.sum() + (1 - loop.recent_share) / len(recency)

@@ -4,7 +4,6 @@ from typing import Any
 
 import torch
 
-from recbole_multitap.config.loop import LoopSettings, Shortcuts
 from recbole_multitap.config.settings import TrainingSettings
 from recbole_multitap.data.dataset import Dataset, Domain
 from recbole_multitap.evaluation.ranking import VectorScorer
@@ -18,8 +17,6 @@ from recbole_multitap.runtime.seeding import seeded
 from recbole_multitap.training.batches import Batches
 from recbole_multitap.training.stage import Stage
 from recbole_multitap.training.trainer import Trainer
-
-_FOR_LIGHTGCN = {*LoopSettings.model_fields, *Shortcuts.model_fields, "embedding_size", "n_layers"}
 
 
 class Stages:
@@ -41,12 +38,8 @@ class Stages:
         ]
 
     def _pretrain(self, network: DomainNetwork, domain: Domain, name: str, trainer: Trainer) -> str:
-        config = self._config
-        options = config.model_dump(include=_FOR_LIGHTGCN)
-        options |= config.pretrain.model_dump(exclude_none=True)
-        lightgcn = VectorAdapter(
-            self._settings.model_copy(update={"model": "LightGCN", "options": options})
-        )
+        changes = self._config.pretrain.model_dump(exclude_none=True)
+        lightgcn = VectorAdapter.lightgcn_for(self._settings, self._config, **changes)
         key = lightgcn.train(domain, trainer, name, is_final=False)
         trained = lightgcn.scorer()
         network.user_ids, network.item_ids = trained.users[: self.module.n_users], trained.items

@@ -13,6 +13,7 @@ from scipy import sparse
 from torch import Tensor
 
 from dataset_prep.errors import InputError
+from recbole_multitap.config.loop import LoopSettings, Shortcuts
 from recbole_multitap.config.settings import TrainingSettings
 from recbole_multitap.data.dataset import Dataset, Domain
 from recbole_multitap.data.query import Query
@@ -24,6 +25,7 @@ from recbole_multitap.host.finding import users_model
 from recbole_multitap.host.models import BY_USER, begin_scoring, general_model, score_all_items
 from recbole_multitap.host.state import restore, snapshot
 from recbole_multitap.models.base import Recommender, State
+from recbole_multitap.models.config import ModelConfig
 from recbole_multitap.models.layers.sparse import cosines
 from recbole_multitap.models.recbole.definition import DIGEST, Definition
 from recbole_multitap.models.recbole.lightgcn import LightGCN
@@ -36,6 +38,7 @@ log = logging.getLogger("multitap")
 
 # What ItemKNN, SLIMElastic and ADMMSLIM call their matrices between items.
 _ITEM_WEIGHTS = ("w", "item_similarity")
+_FOR_LIGHTGCN = {*LoopSettings.model_fields, *Shortcuts.model_fields, "embedding_size", "n_layers"}
 
 
 class Adapter(Recommender):
@@ -176,6 +179,13 @@ class Adapter(Recommender):
 
 class VectorAdapter(Adapter):
     """For BPR, NGCF and LightGCN, whose scores are inner products of vectors."""
+
+    @classmethod
+    def lightgcn_for(cls, settings: TrainingSettings, config: ModelConfig, **changes: Any) -> Self:
+        """The LightGCN that pretrains the model of `settings`, with the loop, width and depth of
+        that model's `config` but for `changes`."""
+        options = config.model_dump(include=_FOR_LIGHTGCN) | changes
+        return cls(settings.model_copy(update={"model": "LightGCN", "options": options}))
 
     def train(self, domain: Domain, trainer: Trainer, name: str, *, is_final: bool) -> str:
         """Train on `domain` as the stage `name`, which `is_final` unless it pretrains another
