@@ -2,6 +2,9 @@
 #   --source_domain.amazon=Toys_and_Games --target_domain.amazon=Electronics
 # The paper's own filter is unpublished. This one keeps users who are active in both periods.
 model: MultiTAP
+# The paper's item text, and each training pair once an epoch.
+use_titles: false
+recent_share: 0
 split:
   protocol: paper
   cutoff: 2019-01-01

@@ -51,19 +51,22 @@ def _prepare(settings: Settings, dry_run: bool, train_on_all: bool) -> "Forecast
     from recbole_multitap.data.titles import estimate_titles, with_titles
 
     config = model_config(settings)
+    forecast = Forecast([], None)
     if dry_run and config.reads_personas:
-        return forecast_domains(settings, train_on_all=train_on_all)
+        forecast = forecast_domains(settings, train_on_all=train_on_all)
+    personas = config.reads_personas and not dry_run
     with prepared_domains(
-        settings, personas=config.reads_personas, train_on_all=train_on_all, dry_run=dry_run
+        settings, personas=personas, train_on_all=train_on_all, dry_run=dry_run
     ) as folders:
         if config.reads_titles:
             data = load_split(*folders).without_sources(settings.without_sources).dataset
             if dry_run:
-                return Forecast(estimate_titles(data, config.reads_titles, settings), None)
+                titles = estimate_titles(data, config.reads_titles, settings)
+                return replace(forecast, estimates=forecast.estimates + titles)
             with_titles(data, config.reads_titles, settings)
         for folder in () if dry_run else folders:
             click.echo(folder.path)
-    return Forecast([], None)
+    return forecast
 
 
 def _show(forecast: "Forecast", budget: float) -> None:

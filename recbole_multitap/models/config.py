@@ -33,6 +33,11 @@ class ModelConfig(Section):
         """The domains that need `titles`."""
         return ()
 
+    @classmethod
+    def defaults_for(cls, settings: PrepSettings) -> dict[str, Any]:
+        """Where the data's `settings` call for other defaults than the fields'."""
+        return {}
+
     def search_space(self) -> Mapping[str, Any]:
         """`space`, where it depends on these settings."""
         return self.space

@@ -135,8 +135,11 @@ def check(given: Mapping[str, Any]) -> Checked:
     unread = shared - own.model_fields.keys() - Settings.model_fields.keys()
     common = {k: v for k, v in values.items() if k not in unread and k not in own.model_fields}
     try:
-        config = own.model_validate({k: v for k, v in values.items() if k in own.model_fields})
+        options = {k: v for k, v in values.items() if k in own.model_fields}
+        # First alone, so that a fault in the model's settings is reported before any in the data's.
+        own.model_validate(options)
         settings = Settings.model_validate(common)
+        config = own.model_validate(own.defaults_for(settings) | options)
     except ValidationError as error:
         # A misspelt key also leaves the right one missing, and is the better thing to report.
         first = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")

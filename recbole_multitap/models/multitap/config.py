@@ -11,10 +11,11 @@ from recbole_multitap.config.loop import (
     Dropout,
     NegativeSampling,
     PhaseList,
+    Share,
     Shortcuts,
     parse_phases,
 )
-from recbole_multitap.config.settings import Listed
+from recbole_multitap.config.settings import Listed, Role
 from recbole_multitap.models.config import NEGATIVES_SPACE, GradientConfig
 
 Criterion = Literal["price", "quality", "popularity", "familiarity", "diversity"]
@@ -47,6 +48,9 @@ class MultiTAPConfig(GradientConfig, Shortcuts):
         n_layers: LightGCN's.
         reg_weight: Of the squared weights, in Eq. 15.
         dropout_prob: In Eq. 11.
+        id_dropout: The chance that training hides a LightGCN vector from Eq. 14.
+        use_titles: Whether an item's title stands beside its text, and a user's latest titles
+            beside each of their personas.
         train_epochs: Limits on the epochs of the phases SOURCE and TARGET.
         pretrain: For the two LightGCN stages.
         transfer_weight: λ of Eq. 16.
@@ -58,11 +62,14 @@ class MultiTAPConfig(GradientConfig, Shortcuts):
     """
 
     train_neg_sample_args: FiveNegatives = FiveNegatives()
+    recent_share: Share = 0.8
     embedding_size: PositiveInt = 128
     ffn_size: PositiveInt = 256
     n_layers: NonNegativeInt = 3
     reg_weight: NonNegativeFloat = 1e-3
     dropout_prob: Dropout = 0.1
+    id_dropout: Dropout = 0.5
+    use_titles: bool = True
     train_epochs: PhaseList = []
     pretrain: Pretraining = Pretraining()
     transfer_weight: NonNegativeFloat = 1.3
@@ -79,6 +86,18 @@ class MultiTAPConfig(GradientConfig, Shortcuts):
         "reg_weight": [1e-4, 5e-4, 1e-3, 5e-3],
         **NEGATIVES_SPACE,
     }
+
+    @property
+    def reads_titles(self) -> tuple[Role, ...]:
+        return ("source", "target") if self.use_titles else ()
+
+    @classmethod
+    def defaults_for(cls, settings: PrepSettings) -> dict[str, Any]:
+        # Only at a cutoff is the test known to come after everyone's training.
+        defaults: dict[str, Any] = {} if settings.split.method == "cutoff" else {"recent_share": 0}
+        # Titles need one encoder for all domains.
+        brought = {bool(settings.vectors_of(d.dataset).item_vectors) for d in settings.domains}
+        return defaults | ({"use_titles": False} if len(brought) > 1 else {})
 
     def phase_epochs(self, phase: str) -> int:
         """The most epochs that the `phase` SOURCE or TARGET takes."""

@@ -20,6 +20,7 @@ class MultiTAP(IdVectorModel):
     Recommendation". A source-only user is served by their source persona h_u and items."""
 
     Config = MultiTAPConfig
+    version = 2
 
     def fit(self, data: Dataset, trainer: Trainer) -> Self:
         # Only now, since RecBole takes seconds to import.

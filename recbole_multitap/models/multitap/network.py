@@ -9,8 +9,11 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from recbole_multitap.models.layers.pairwise import gather_blocks, margins
+from recbole_multitap.models.multitap.titles import Titles
 
 _IDS_A_BLOCK = 1024
+# Before training, about this many times the cosine of a user's titles and an item's is in a score.
+_TITLE_WEIGHT = 2.0
 
 
 @torch.no_grad()
@@ -76,7 +79,11 @@ class FrozenTexts(nn.Module):
 
 class PersonaEncoder(nn.Module):
     """From a user's persona vectors to h_u (Eq. 10-11). Table 5's other `aggregation`s are the
-    plain `mean`, and `concat`, in which a criterion with no evidence is zeros."""
+    plain `mean`, and `concat`, in which a criterion with no evidence is zeros.
+
+    With `titles`, each persona vector is its text's beside the user's titles. All of a user's
+    personas have the same titles, so those pass through Eq. 10 unchanged.
+    """
 
     def __init__(
         self,
@@ -85,6 +92,7 @@ class PersonaEncoder(nn.Module):
         size: int,
         dropout: float,
         aggregation: str = "attention",
+        titles: Titles | None = None,
     ) -> None:
         super().__init__()
         self.texts, self.aggregation, self.dropout = texts, aggregation, dropout
@@ -94,6 +102,23 @@ class PersonaEncoder(nn.Module):
         self.hidden = nn.Linear(width * (slots if aggregation == "concat" else 1), ffn_size)
         self.output = nn.Linear(ffn_size, ffn_size)
         self.projection = nn.Linear(ffn_size, size)
+        self.titles = titles
+        if titles is not None:
+            self.hidden_titles = nn.Linear(titles.width, ffn_size, bias=False)
+
+    @torch.no_grad()
+    def pass_titles(self, axes: Tensor) -> None:
+        """Set Eq. 11 to give about `axes @ titles`, as relu(x) - relu(-x). `axes` is [size, width],
+        and only its first `ffn_size // 2` rows find room."""
+        size, ffn_size = self.projection.weight.shape
+        half = torch.eye(ffn_size // 2, size)
+        both = functional.pad(torch.cat([half, -half]), (0, 0, 0, ffn_size % 2))
+        self.hidden_titles.weight.copy_(both @ axes)
+        self.hidden.weight.mul_(0.1)
+        nn.init.eye_(self.output.weight)
+        self.projection.weight.copy_(both.T)
+        for layer in (self.hidden, self.output, self.projection):
+            layer.bias.zero_()
 
     def attend(self, users: Tensor) -> Tensor:
         """Eq. 10: the weights [users, criteria]. A criterion with no evidence has weight 0."""
@@ -106,10 +131,15 @@ class PersonaEncoder(nn.Module):
         return weights * (index >= 0)
 
     def forward(
-        self, users: Tensor, share: slice = slice(None), precision: torch.dtype | None = None
+        self,
+        users: Tensor,
+        share: slice = slice(None),
+        precision: torch.dtype | None = None,
+        positives: Tensor | None = None,
     ) -> Tensor:
         """Eq. 11: [users, size] for `users[share]`. One with no persona gets the centre's.
-        The first layer, by far the widest, multiplies in `precision`."""
+        The first layer, by far the widest, multiplies in `precision`. `positives` are as for
+        `Titles`."""
         texts, index = self.texts, self.texts.index[users[share]]
         rows, has_text = index.clamp(min=0), index >= 0
         if self.aggregation == "concat":
@@ -125,6 +155,8 @@ class PersonaEncoder(nn.Module):
             scale = has_text.any(1, keepdim=True) / texts.spread
             factors = (factor.to(dtype=precision) for factor in (centred, self.hidden.weight))
             hidden = functional.linear(*factors) * scale + self.hidden.bias
+        if self.titles is not None:
+            hidden = hidden + self.hidden_titles(self.titles(users, positives)[share])
         hidden = hidden.relu()
         if self.training and self.dropout:
             # Drawn for all of `users`, so that the outcome does not depend on how they are shared.
@@ -155,7 +187,11 @@ class Fusion(nn.Module):
 
 
 class DomainNetwork(nn.Module):
-    """z_u and z_i of Eq. 14. `user_ids` and `item_ids` are LightGCN's vectors, and stay frozen."""
+    """z_u and z_i of Eq. 14. `user_ids` and `item_ids` are LightGCN's vectors, and stay frozen.
+
+    Those already rank the training pairs, which would leave the texts nothing to learn. So in
+    training, a user's pairs lose v_u with the chance `id_dropout`, and likewise every v_i.
+    """
 
     user_ids: Tensor
     item_ids: Tensor
@@ -170,27 +206,47 @@ class DomainNetwork(nn.Module):
         ffn_size: int,
         dropout: float,
         aggregation: str,
+        titles: Titles | None = None,
+        id_dropout: float = 0.0,
     ) -> None:
         super().__init__()
-        self.persona_encoder = PersonaEncoder(personas, ffn_size, size, dropout, aggregation)
-        self.item_texts = item_texts
+        self.persona_encoder = PersonaEncoder(personas, ffn_size, size, dropout, aggregation, titles)
+        self.item_texts, self.titles, self.id_dropout = item_texts, titles, id_dropout
         self.user_fusion = Fusion(size, size)
         self.item_fusion = Fusion(item_texts.table.shape[1], size)
         self.register_buffer("user_ids", torch.zeros(n_users, size))
         self.register_buffer("item_ids", torch.zeros(n_items, size))
+        if titles is not None:
+            self.title_fusion = nn.Linear(titles.width, size, bias=False)
+            self._match_titles(size, titles.width)
+
+    @torch.no_grad()
+    def _match_titles(self, size: int, width: int) -> None:
+        """Start by comparing a user's titles with an item's. From random weights, the layers
+        learn the training pairs by heart sooner than they learn that."""
+        # The leading axes come last.
+        axes, gain = torch.eye(size, width).flip(1), math.sqrt(_TITLE_WEIGHT / width)
+        self.persona_encoder.pass_titles(axes)
+        self.user_fusion.semantic.weight.add_(gain * torch.eye(size))
+        self.title_fusion.weight.copy_(gain * axes)
+
+    def _drop_rows(self, rows: Tensor) -> Tensor:
+        return functional.dropout1d(rows, self.id_dropout, self.training)
 
     def users(self, users: Tensor, personas: Tensor | None = None) -> Tensor:
         """z_u, [users, size], from their `personas` h_u where the caller has those."""
         personas = self.persona_encoder(users) if personas is None else personas
-        return self.user_fusion(personas, self.user_ids.index_select(0, users))
+        return self.user_fusion(personas, self._drop_rows(self.user_ids.index_select(0, users)))
 
     def items(self, items: Tensor) -> Tensor:
         """z_i, [items, size]."""
         texts, rows = self.item_texts, self.item_texts.index[items, 0].clamp(min=0)
         ids = self.item_ids.index_select(0, items)
         if len(texts.table) < len(items):
-            return self.item_fusion(texts.standardise(texts.table), ids, rows)
-        return self.item_fusion(texts.standardise(texts.table.index_select(0, rows)), ids)
+            fused = self.item_fusion(texts.standardise(texts.table), ids, rows)
+        else:
+            fused = self.item_fusion(texts.standardise(texts.table.index_select(0, rows)), ids)
+        return fused if self.titles is None else fused + self.title_fusion(self.titles.table[items])
 
     def margins(self, users: Tensor, triples: Tensor) -> Tensor:
         """z_u · (z_i - z_j) for each row (u, i, j) of `triples`, where u is a row of `users`.
@@ -198,9 +254,11 @@ class DomainNetwork(nn.Module):
         Eq. 14 is linear, so its layer can act on the users, who are far fewer than the items.
         """
         texts, fusion = self.item_texts, self.item_fusion
-        by_ids = margins(users @ fusion.behavioural.weight, self.item_ids, triples)
+        found = margins(self._drop_rows(users @ fusion.behavioural.weight), self.item_ids, triples)
+        if self.titles is not None:
+            found = found + margins(users @ self.title_fusion.weight, self.titles.table, triples)
         rows = texts.index[triples[:, 1:], 0].clamp(min=0)
         triples = torch.cat([triples[:, :1], rows], 1)
         if len(texts.table) < len(users):
-            return by_ids + margins(users, fusion.semantic(texts.standardise(texts.table)), triples)
-        return by_ids + margins(users @ fusion.semantic.weight, texts.table, triples) / texts.spread
+            return found + margins(users, fusion.semantic(texts.standardise(texts.table)), triples)
+        return found + margins(users @ fusion.semantic.weight, texts.table, triples) / texts.spread

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from recbole_multitap.data.dataset import Dataset, Domain, TextFeatures
 from recbole_multitap.host.dataset import DomainDataset
+from recbole_multitap.models.layers.whitening import whitened_titles
 from recbole_multitap.models.multitap.losses import (
     alignment_loss,
     doppelgangers,
@@ -18,6 +19,7 @@ from recbole_multitap.models.multitap.losses import (
     transfer_loss,
 )
 from recbole_multitap.models.multitap.network import DomainNetwork, FrozenTexts, in_blocks
+from recbole_multitap.models.multitap.titles import Titles
 from recbole_multitap.runtime.precision import has_bfloat16
 from recbole_multitap.runtime.process_group import GROUP
 from recbole_multitap.runtime.seeding import seeded
@@ -54,8 +56,10 @@ class MultiTAPModule(GeneralRecommender):
         self.precision = torch.bfloat16 if is_long and has_bfloat16(self.device) else None
         self.reg_weight = config["reg_weight"]
         self.networks: dict[str, DomainNetwork] = {}
+        titles = _titles(data) if config["use_titles"] else {}
         for role, domain in data.domains.items():
-            self.networks[role] = _network(config, domain, self.n_users, role.upper())
+            phase = role.upper()
+            self.networks[role] = _network(config, domain, titles.get(role), self.n_users, phase)
             self.add_module(role, self.networks[role])
             users = np.flatnonzero(domain.active)
             for name, values in ((f"{role}_users", users), (f"in_{role}", domain.active)):
@@ -84,8 +88,9 @@ class MultiTAPModule(GeneralRecommender):
             users, places = interaction[self.USER_ID].unique(return_inverse=True)
             both = self.overlapping[users].nonzero()[:, 0]
         network, share = self.network, GROUP.share
-        personas = GROUP.assemble(network.persona_encoder(users, share, self.precision), len(users))
         triples = torch.stack([places, interaction[self.ITEM_ID], interaction[self.NEG_ITEM_ID]], 1)
+        own = network.persona_encoder(users, share, self.precision, triples[:, :2])
+        personas = GROUP.assemble(own, len(users))
         loss = ranking_loss(network.margins(network.users(users, personas), triples[share]))
         if network is self.networks["target"] and self.transfer_weight and len(both):
             transfer = self.transfer_loss(users[both], personas.index_select(0, both))
@@ -150,7 +155,16 @@ class MultiTAPModule(GeneralRecommender):
         return (users @ items.T).view(-1)
 
 
-def _network(config: Any, domain: Domain, n_users: int, phase: str) -> DomainNetwork:
+def _titles(data: Dataset) -> dict[str, Titles]:
+    """By role. All are on the target's axes, so that Eq. 12 starts by comparing like with like."""
+    domains = data.select(["target", "source"])
+    pairs = zip(domains.items(), whitened_titles(*domains.values()), strict=True)
+    return {role: Titles(domain, vectors) for (role, domain), vectors in pairs}
+
+
+def _network(
+    config: Any, domain: Domain, titles: Titles | None, n_users: int, phase: str
+) -> DomainNetwork:
     def frozen(features: TextFeatures, known: Tensor) -> FrozenTexts:
         # torch warns of any read-only array, and nothing writes to this one.
         with warnings.catch_warnings(action="ignore", category=UserWarning):
@@ -173,4 +187,6 @@ def _network(config: Any, domain: Domain, n_users: int, phase: str) -> DomainNet
             config["ffn_size"],
             config["dropout_prob"],
             config["aggregation"],
+            titles,
+            config["id_dropout"],
         )

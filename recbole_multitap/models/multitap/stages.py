@@ -50,6 +50,9 @@ class Stages:
         config, data, module = self._config, self._data, self.module
         pretrained = self.pretrain(trainer)
         common: list[Any] = [version, module.n_users, config.model_dump(exclude=TRANSFER_SETTINGS)]
+        if config.use_titles:
+            # A source's titles are on the target's axes.
+            common += [data.target.key, data.target.titles and data.target.titles.key]
         transfer = config.model_dump(include=TRANSFER_SETTINGS)
         sources: list[str] = []
         for (role, domain), key in zip(data.domains.items(), pretrained, strict=True):
@@ -64,7 +67,7 @@ class Stages:
                 trained=module.network,
                 domain=domain,
                 loop=config.model_copy(update={"epochs": epochs}),
-                inputs=[*inputs, key, domain.personas.key],
+                inputs=[*inputs, key, domain.personas.key, domain.titles and domain.titles.key],
                 batches=Batches(domain, config, overlapping=data.overlapping).epoch,
                 scorer=self.scorer,
                 bfloat16=config.bfloat16,
