@@ -70,7 +70,9 @@ def write_model(folder: Path, model: Recommender) -> dict[str, Any]:
     state = model.state()
     for name, tensors in state.items():
         _write_group(folder, name, tensors)
-    if titles := EncodedTitles.of(model.data, model.config.reads_titles):
+    # Only an update reads them, and that of a model with id weights needs none.
+    read = () if model.has_id_weights else model.config.reads_titles
+    if titles := EncodedTitles.of(model.data, read):
         _write_group(folder, "titles", {"table": torch.from_numpy(titles.table)})
     return {"state": list(state), "title_encoder": titles.encoder if titles else None}
 

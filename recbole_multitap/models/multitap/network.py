@@ -12,8 +12,6 @@ from recbole_multitap.models.layers.pairwise import gather_blocks, margins
 from recbole_multitap.models.multitap.titles import Titles
 
 _IDS_A_BLOCK = 1024
-# Before training, about this many times the cosine of a user's titles and an item's is in a score.
-_TITLE_WEIGHT = 2.0
 
 
 @torch.no_grad()
@@ -105,20 +103,6 @@ class PersonaEncoder(nn.Module):
         self.titles = titles
         if titles is not None:
             self.hidden_titles = nn.Linear(titles.width, ffn_size, bias=False)
-
-    @torch.no_grad()
-    def pass_titles(self, axes: Tensor) -> None:
-        """Set Eq. 11 to give about `axes @ titles`, as relu(x) - relu(-x). `axes` is [size, width],
-        and only its first `ffn_size // 2` rows find room."""
-        size, ffn_size = self.projection.weight.shape
-        half = torch.eye(ffn_size // 2, size)
-        both = functional.pad(torch.cat([half, -half]), (0, 0, 0, ffn_size % 2))
-        self.hidden_titles.weight.copy_(both @ axes)
-        self.hidden.weight.mul_(0.1)
-        nn.init.eye_(self.output.weight)
-        self.projection.weight.copy_(both.T)
-        for layer in (self.hidden, self.output, self.projection):
-            layer.bias.zero_()
 
     def attend(self, users: Tensor) -> Tensor:
         """Eq. 10: the weights [users, criteria]. A criterion with no evidence has weight 0."""
@@ -218,17 +202,7 @@ class DomainNetwork(nn.Module):
         self.register_buffer("item_ids", torch.zeros(n_items, size))
         if titles is not None:
             self.title_fusion = nn.Linear(titles.width, size, bias=False)
-            self._match_titles(size, titles.width)
-
-    @torch.no_grad()
-    def _match_titles(self, size: int, width: int) -> None:
-        """Start by comparing a user's titles with an item's. From random weights, the layers
-        learn the training pairs by heart sooner than they learn that."""
-        # The leading axes come last.
-        axes, gain = torch.eye(size, width).flip(1), math.sqrt(_TITLE_WEIGHT / width)
-        self.persona_encoder.pass_titles(axes)
-        self.user_fusion.semantic.weight.add_(gain * torch.eye(size))
-        self.title_fusion.weight.copy_(gain * axes)
+            nn.init.zeros_(self.title_fusion.weight)
 
     def _drop_rows(self, rows: Tensor) -> Tensor:
         return functional.dropout1d(rows, self.id_dropout, self.training)
