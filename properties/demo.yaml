@@ -12,3 +12,4 @@ split: {method: per_user}
 embedding_size: 64
 epochs: 30
 learning_rate: 0.005
+pretrain: {learning_rate: 0.005}

@@ -3,6 +3,7 @@ from dataclasses import replace
 
 import modules
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from recbole.data.interaction import Interaction
@@ -12,6 +13,8 @@ from recbole_multitap.data.dataset import Dataset
 from recbole_multitap.models.layers.pairwise import margins
 from recbole_multitap.models.multitap.losses import doppelgangers, ranking_loss, transfer_loss
 from recbole_multitap.models.multitap.network import FrozenTexts, Fusion, PersonaEncoder
+from recbole_multitap.models.multitap.titles import Titles
+from recbole_multitap.runs.settings import load_settings
 
 BATCH = {"user_id": [1, 2, 2, 5], "item_id": [3, 4, 5, 6], "neg_item_id": [9, 8, 7, 1]}
 USERS = torch.tensor([1, 2, 5, 9])
@@ -91,7 +94,8 @@ def test_the_target_loss_is_equation_16(data, reading):
         for domain, absent in ((data.source, 5), (data.target, 9))
     )
     data, sources = Dataset(target, {source.name: source}), np.flatnonzero(source.active)
-    model = build(data, doppelganger=reading, transfer_weight=0.7, temperature=0.3, reg_weight=0.01)
+    weights = {"transfer_weight": 0.7, "temperature": 0.3, "reg_weight": 0.01}
+    model = build(data, doppelganger=reading, use_titles=False, **weights)
     with torch.no_grad():
         everyone = torch.arange(model.n_users)
         source = model.source.persona_encoder(everyone).double().numpy()
@@ -263,3 +267,70 @@ def test_several_sources_give_the_mean_of_their_transfer_losses(data):
         alone.source.load_state_dict(network.state_dict())
         losses.append(alone.transfer_loss(USERS[own], personas[own]))
     torch.testing.assert_close(both.transfer_loss(USERS, personas), sum(losses) / 2)
+
+
+def test_a_user_names_their_latest_titles_but_for_the_positives(data):
+    # User 1's first item has fallen out of the latest 30. User 2 has item 1 twice.
+    rows = [(1, item, item) for item in range(1, 32)] + [(2, 1, 0), (2, 1, 1), (2, 2, 2)]
+    rows = pd.DataFrame(rows, columns=["user", "item", "timestamp"])
+    vectors = np.zeros((46, 4))
+    vectors[1:4, :3] = np.eye(3)
+    titles, users = (
+        Titles(replace(data.target, interactions=rows), vectors),
+        torch.tensor([1, 2, 3]),
+    )
+    root = math.sqrt(2)
+    expected = torch.tensor([[0, root, root, 0], [root, root, 0, 0], [0, 0, 0, 0]])
+    torch.testing.assert_close(titles(users), expected)
+    expected[1] = torch.tensor([2, 0, 0, 0])
+    torch.testing.assert_close(titles(users, torch.tensor([[1, 2], [1, 2], [2, 3]])), expected)
+
+
+def test_equation_15_scores_a_pair_as_if_the_persona_did_not_name_its_item(data):
+    model = build(data, transfer_weight=0, reg_weight=0)
+    for weights in model.target.parameters():
+        torch.nn.init.normal_(weights, std=0.2)
+    named = model.target.titles.named
+    pair = {"user_id": torch.tensor([1]), "item_id": named[1, :1].clone()}
+    other = pair | {"item_id": torch.tensor([45])}
+    loss = model.calculate_loss(Interaction(pair | {"neg_item_id": other["item_id"]}))
+
+    def plain_loss():
+        return ranking_loss(model.predict(pair) - model.predict(other))
+
+    assert not torch.isclose(loss, plain_loss())
+    named[1, 0] = 0
+    torch.testing.assert_close(loss, plain_loss())
+
+
+def test_training_hides_whole_id_vectors_and_keeps_their_mean(data):
+    network = build(data, id_dropout=0.75, use_titles=False).target
+    for fusion in (network.user_fusion, network.item_fusion):
+        torch.nn.init.zeros_(fusion.semantic.weight)
+    ones = torch.ones(400, dtype=torch.long)
+    triples = torch.stack([torch.arange(400), ones, 2 * ones], 1)
+    for measure in (
+        lambda: network.users(ones).sum(1),
+        lambda: network.margins(torch.ones(400, 8), triples),
+    ):
+        network.eval()
+        whole = measure()
+        network.train()
+        shares = (measure() / whole).round(decimals=2)
+        assert set(shares.tolist()) == {0, 4}
+        assert shares.mean().item() == pytest.approx(1, abs=0.3)
+
+
+@pytest.mark.parametrize(
+    ("preset", "changes", "expected"),
+    [
+        ("demo", {"split.method": "cutoff", "split.cutoff": "1998-01-01"}, (True, 0.8)),
+        ("demo", {}, (True, 0)),
+        ("demo", {"recent_share": 0.5}, (True, 0.5)),
+        ("demo", {"target_domain.item_vectors": "vectors.parquet"}, (False, 0)),
+        ("home_toys", {}, (False, 0)),
+    ],
+)
+def test_the_defaults_follow_the_data(preset, changes, expected):
+    options = load_settings(preset, {"model": "MultiTAP", **changes}).options
+    assert (options["use_titles"], options["recent_share"]) == expected

@@ -166,6 +166,20 @@ def test_an_epoch_holds_each_interaction_once_with_negatives_that_the_user_lacks
     assert pairs.neg_item_id.min() > 0
 
 
+def test_recent_interactions_are_drawn_more_often(data):
+    # The ages are 0, 1 and 2 times their median, so the recencies are 4/7, 2/7 and 1/7.
+    rows = pd.DataFrame({"user": 1, "item": [1, 2, 3] * 3000, "timestamp": [9, 8, 7] * 3000})
+    loop = LoopSettings(recent_share=0.7, recent_half_life=1, train_batch_size=9000)
+
+    def shares(rows):
+        batches = Batches(replace(data.target, interactions=rows.assign(rating=1)), loop)
+        (batch,) = batches.epoch(np.random.default_rng(0), CPU)
+        return np.bincount(batch["item_id"])[1:] / len(batch["item_id"])
+
+    assert shares(rows) == pytest.approx([0.5, 0.3, 0.2], abs=0.02)
+    assert shares(rows.assign(timestamp=np.nan)) == pytest.approx([1 / 3] * 3)
+
+
 def test_an_item_that_is_not_on_offer_is_no_negative(data):
     items = data.target.items.assign(available=np.arange(46) >= 30)
     batches = Batches(replace(data.target, items=items), LoopSettings())

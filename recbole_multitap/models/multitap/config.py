@@ -34,7 +34,7 @@ class Pretraining(Section):
     """Where the LightGCN stages differ from the run's own settings."""
 
     epochs: PositiveInt | None = None
-    learning_rate: PositiveFloat | None = None
+    learning_rate: PositiveFloat | None = 2e-3
     reg_weight: NonNegativeFloat | None = None
     train_batch_size: PositiveInt | None = None
 
@@ -63,6 +63,7 @@ class MultiTAPConfig(GradientConfig, Shortcuts):
 
     train_neg_sample_args: FiveNegatives = FiveNegatives()
     recent_share: Share = 0.8
+    learning_rate: PositiveFloat = 5e-4
     embedding_size: PositiveInt = 128
     ffn_size: PositiveInt = 256
     n_layers: NonNegativeInt = 3

@@ -194,7 +194,9 @@ class DomainNetwork(nn.Module):
         id_dropout: float = 0.0,
     ) -> None:
         super().__init__()
-        self.persona_encoder = PersonaEncoder(personas, ffn_size, size, dropout, aggregation, titles)
+        self.persona_encoder = PersonaEncoder(
+            personas, ffn_size, size, dropout, aggregation, titles
+        )
         self.item_texts, self.titles, self.id_dropout = item_texts, titles, id_dropout
         self.user_fusion = Fusion(size, size)
         self.item_fusion = Fusion(item_texts.table.shape[1], size)
