@@ -60,7 +60,8 @@ def fit_target(model, trained, batches, epochs):
 
 def test_personas_alone_learn_the_planted_taste(data):
     """The id vectors are left at zero, so only personas can tell users apart."""
-    settings = multitap(embedding_size=16, ffn_size=32, learning_rate=0.01, transfer_weight=0)
+    levels_alone = {"transfer_weight": 0, "use_titles": False, "recent_share": 0}
+    settings = multitap(embedding_size=16, ffn_size=32, learning_rate=0.01, **levels_alone)
     users, items = fit_target(*build(settings, data), 40).vectors()
     favourite = (users[1:] @ items[1:].T).argmax(1)
     assert (favourite % 3 == torch.arange(60) % 3).float().mean() > 0.85
@@ -137,7 +138,8 @@ def test_stages_are_reused_only_while_their_inputs_and_settings_hold(quick, tmp_
     assert reused() == []
     assert reused(transfer_weight=0.5) == ["lightgcn_source", "lightgcn_target", "source"]
     assert reused(ffn_size=8) == ["lightgcn_source", "lightgcn_target"]
-    assert reused(model="LightGCN", train_neg_sample_args={"sample_num": 5}) == ["target"]
+    alike = {"train_neg_sample_args.sample_num": 5, "recent_share": 0.8, "learning_rate": 0.002}
+    assert reused(model="LightGCN", **alike) == ["target"]
     assert reused(seed=5) == []
     rows, _ = generate_domain("books", 3)
     rows.to_csv(tmp_path / "books.interactions.csv", index=False)
