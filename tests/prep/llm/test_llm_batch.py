@@ -19,7 +19,7 @@ def test_batches_give_what_direct_calls_give_at_half_the_price(project, tmp_path
     direct = project.prepare(data_path=str(tmp_path / "direct"))
     result = project.command(persona__batch=True, encoder__batch=True)
     assert "Personas used 24 calls, 12,000 tokens in, 4,800 tokens out, $0.0018" in result.output
-    assert sizes(project.server) == [2 * USERS, 1, 1] and project.server.files == {}
+    assert sizes(project.server) == [2 * USERS, 1, 1, 1] and project.server.files == {}
     for ours, theirs in zip(project.prepare(), direct, strict=True):
         for name in ("personas", "persona_vectors", "item_vectors"):
             assert getattr(ours, name).read_bytes() == getattr(theirs, name).read_bytes()
