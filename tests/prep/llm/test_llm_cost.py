@@ -21,7 +21,7 @@ def test_a_dry_run_needs_no_key_and_makes_no_call(project, monkeypatch, flag):
     result = project.command(flag)
     assert result.exit_code == 0 and project.server.calls == []
     assert re.search(r"Personas \(gpt-6-luna\): 24 calls, [\d,]+ tokens in.*\$0\.00", result.output)
-    assert "Titles (text-embedding-3-large): 1 call" in result.output
+    assert "titles (text-embedding-3-large): 1 call" in result.output
     assert "[system]" in result.output and "Poetry volume" in result.output
     assert not list(project.folder.glob("prepared/*/persona*"))
 
