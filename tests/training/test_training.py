@@ -60,7 +60,8 @@ def fit_target(model, trained, batches, epochs):
 
 def test_personas_alone_learn_the_planted_taste(data):
     """The id vectors are left at zero, so only personas can tell users apart."""
-    settings = multitap(embedding_size=16, ffn_size=32, learning_rate=0.01, transfer_weight=0)
+    levels_alone = {"transfer_weight": 0, "use_titles": False, "recent_share": 0}
+    settings = multitap(embedding_size=16, ffn_size=32, learning_rate=0.01, **levels_alone)
     users, items = fit_target(*build(settings, data), 40).vectors()
     favourite = (users[1:] @ items[1:].T).argmax(1)
     assert (favourite % 3 == torch.arange(60) % 3).float().mean() > 0.85
@@ -137,7 +138,8 @@ def test_stages_are_reused_only_while_their_inputs_and_settings_hold(quick, tmp_
     assert reused() == []
     assert reused(transfer_weight=0.5) == ["lightgcn_source", "lightgcn_target", "source"]
     assert reused(ffn_size=8) == ["lightgcn_source", "lightgcn_target"]
-    assert reused(model="LightGCN", train_neg_sample_args={"sample_num": 5}) == ["target"]
+    alike = {"train_neg_sample_args.sample_num": 5, "recent_share": 0.8, "learning_rate": 0.002}
+    assert reused(model="LightGCN", **alike) == ["target"]
     assert reused(seed=5) == []
     rows, _ = generate_domain("books", 3)
     rows.to_csv(tmp_path / "books.interactions.csv", index=False)
@@ -164,6 +166,20 @@ def test_an_epoch_holds_each_interaction_once_with_negatives_that_the_user_lacks
     assert history[pairs.user_id, pairs.item_id].all()
     assert not history[pairs.user_id, pairs.neg_item_id].any()
     assert pairs.neg_item_id.min() > 0
+
+
+def test_recent_interactions_are_drawn_more_often(data):
+    # The ages are 0, 1 and 2 times their median, so the recencies are 4/7, 2/7 and 1/7.
+    rows = pd.DataFrame({"user": 1, "item": [1, 2, 3] * 3000, "timestamp": [9, 8, 7] * 3000})
+    loop = LoopSettings(recent_share=0.7, recent_half_life=1, train_batch_size=9000)
+
+    def shares(rows):
+        batches = Batches(replace(data.target, interactions=rows.assign(rating=1)), loop)
+        (batch,) = batches.epoch(np.random.default_rng(0), CPU)
+        return np.bincount(batch["item_id"])[1:] / len(batch["item_id"])
+
+    assert shares(rows) == pytest.approx([0.5, 0.3, 0.2], abs=0.02)
+    assert shares(rows.assign(timestamp=np.nan)) == pytest.approx([1 / 3] * 3)
 
 
 def test_an_item_that_is_not_on_offer_is_no_negative(data):
