@@ -15,7 +15,9 @@ NO_SOURCE, NO_TRANSFER = f"{PLUS}/without=source", f"{PAPER}/transfer_weight=0"
 SHORT_HORIZON = "/short_horizon"
 
 _QUICK = ["Pop", "RecentPop", "TextKNN", "UserKNN", "EASE", "CrossEASE"]
-BASELINES = [*_QUICK, "iALS", "LightGCN"]
+# As MultiTAP trains it first, so that what recent draws earn is not credited to the personas.
+RECENT_LIGHTGCN = "LightGCN/recent_share=0.8/train_neg_sample_args.sample_num=5"
+BASELINES = [*_QUICK, "iALS", "LightGCN", RECENT_LIGHTGCN]
 _SHORT = [model + SHORT_HORIZON for model in ("RecentPop", "UserKNN")]
 UPDATED_BASELINES = [*_SHORT, *_QUICK[1:], "iALS", "LightGCN"]
 PUBLISHED_MODELS = [PLUS, "UserKNN", "CDIMF", "UniCDR"]

@@ -7,6 +7,7 @@ from benchmarks.accuracy.parts import (
     NO_TRANSFER,
     PAPER,
     PLUS,
+    RECENT_LIGHTGCN,
     REPEAT_MODELS,
     SOURCE_SETS,
 )
@@ -47,10 +48,11 @@ def doppelganger(results: Results) -> Table:
 
 def over_lightgcn(results: Results) -> Table:
     rows = (
-        ratio_row(name, results.row(PAPER, metric=metric), results.row("LightGCN", metric=metric))
+        ratio_row(f"{words}, {name}", *(results.row(m, metric=metric) for m in (PAPER, label)))
+        for words, label in (("LightGCN", "LightGCN"), ("With recent draws", RECENT_LIGHTGCN))
         for metric, name in ((NDCG, "NDCG@20"), (HIT, "Hit@5"))
     )
-    return [header(f"{PAPER} over LightGCN"), *rows]
+    return [header(f"{PAPER} over"), *rows]
 
 
 def parts(results: Results) -> Table:
