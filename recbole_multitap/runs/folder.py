@@ -20,7 +20,7 @@ from dataset_prep.version import VERSION
 from recbole_multitap.training.checkpoint import remove_checkpoints
 
 # Format 3 had one source and no repeats, and is read as it is.
-FORMAT_VERSION = 5
+FORMAT_VERSION = 4
 log = logging.getLogger("multitap")
 
 _ELSEWHERE = "Choose another --output_dir."

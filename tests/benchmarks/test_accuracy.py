@@ -71,7 +71,7 @@ def test_users_with_few_target_events_take_in_the_source_only_and_not_the_target
 def test_every_marker_in_the_docs_names_a_table_and_is_filled_in_place():
     texts = (page.read_text("utf-8") for page in pages.pages())
     marked = {found[2] for text in texts for found in pages.MARKED.finditer(text)}
-    assert marked | {"summary"} == set(pages.TABLES)
+    assert marked == set(pages.TABLES)
     text = "a\n<!-- table: x -->\nold\n<!-- end -->\nb"
     assert pages.filled(text, {"x": r"\_"}) == text.replace("old\n", "\n\\_\n\n")
 
@@ -85,14 +85,14 @@ def planned(tmp_path):
 
     def plan():
         jobs = Jobs(tmp_path, tmp_path / "out", seeds=2)
-        return jobs.in_order(["directions"], [HAIR_SKIN.name], ["CrossEASE", "iALS", "LightGCN"])
+        return jobs.in_order(["directions"], [HAIR_SKIN.name], ["CrossEASE", "iALS", "MultiTAP"])
 
     return plan
 
 
 def test_jobs_go_seed_by_seed_and_a_new_version_renews_only_its_own(planned, monkeypatch):
     before = planned()
-    assert [job.label for job in before] == ["CrossEASE", *["iALS", "LightGCN"] * 2]
+    assert [job.label for job in before] == ["CrossEASE", *["iALS", "MultiTAP"] * 2]
     monkeypatch.setattr(CrossEASE, "version", CrossEASE.version + 1)
     kept = [old.path == new.path for old, new in zip(before, planned(), strict=True)]
     assert kept == [False, True, True, True, True]

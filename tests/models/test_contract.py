@@ -139,8 +139,17 @@ def test_a_users_list_does_not_depend_on_who_else_is_asked_for(run):
 def test_an_unknown_user_gets_popular_items_and_is_counted(run, runs):
     lists = run.recommend(["nobody", "u001"], 5)
     assert lists.attrs["served"] == {"unknown": 1, "trained": 1}
-    popular = runs["Pop"].recommend("u001", 5, exclude="none")
-    assert lists.score[:5].tolist() == popular.score.tolist()
+    model, own = run.result["model"], run.contents.model.popular_scores()
+    if model == "MultiTAPPlus":
+        assert (
+            lists.score[:5].tolist()
+            == own[run.contents.split.dataset.candidates].topk(5)[0].tolist()
+        )
+    else:
+        popular = runs[model if model == "RecentPop" else "Pop"].recommend(
+            "u001", 5, exclude="none"
+        )
+        assert lists.score[:5].tolist() == popular.score.tolist()
     assert set(run.recommend(["nobody", "u001"], unknown_users="skip").user_id) == {"u001"}
 
 

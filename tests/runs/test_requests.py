@@ -25,7 +25,11 @@ def trained(pair_in, tmp_path_factory):
 
     def run(model):
         if model not in runs:
-            runs[model] = recbole_multitap.run(model, **settings | {"output_dir": folder / model})
+            # So that EASE weighs all of a history alike.
+            own = {"output_dir": folder / model} | (
+                {"history_half_life": 1e6} if model == "EASE" else {}
+            )
+            runs[model] = recbole_multitap.run(model, **settings | own)
         return runs[model]
 
     return run

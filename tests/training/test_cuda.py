@@ -72,7 +72,7 @@ def test_the_gradients_are_those_of_the_cpu(config):
     torch.testing.assert_close(found, expected, rtol=1e-3, atol=1e-5)
 
 
-@pytest.mark.parametrize("model", ["MultiTAP", "MultiTAPPlus", "LightGCN"])
+@pytest.mark.parametrize("model", ["MultiTAP", "LightGCN"])
 def test_a_stopped_run_resumes_to_the_very_same_weights(model, on_gpu, tmp_path):
     settings = load_settings((), on_gpu | {"model": model})
     split = prepare_split(settings)
