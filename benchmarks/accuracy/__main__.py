@@ -15,14 +15,13 @@ import pandas as pd
 from benchmarks.accuracy.backtests import run_backtest
 from benchmarks.accuracy.cutoff import run_at_cutoff
 from benchmarks.accuracy.jobs import Job, Jobs
-from benchmarks.accuracy.pages import TABLES, write_pages
+from benchmarks.accuracy.pages import TABLES, as_markdown, write_pages
 from benchmarks.accuracy.parts import PARTS, PEER
 from benchmarks.accuracy.peer import run_peer
 from benchmarks.accuracy.results import Results
 from dataset_prep.errors import InputError
 from dataset_prep.store.files import locked, replacing
 from recbole_multitap.runtime.notices import silenced
-from recbole_multitap.studies.markup import markdown_table
 from recbole_multitap.studies.worker import RunFailed, Worker
 
 
@@ -89,7 +88,7 @@ def main() -> int:
             chosen = [job for job in chosen if job.label != PEER]
         is_whole = _finish(chosen, jobs.output, given.rectools)
     results = Results(jobs)
-    tables = {name: markdown_table(table(results)) for name, table in TABLES.items()}
+    tables = {name: as_markdown(table(results)) for name, table in TABLES.items()}
     print("\n\n".join(f"## {name}\n\n{table}" for name, table in tables.items()))
     if given.write:
         write_pages(tables)

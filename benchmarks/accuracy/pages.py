@@ -9,6 +9,7 @@ from benchmarks.accuracy.results import HIT, Results
 from benchmarks.accuracy.tables import ablations, claims, overall, published
 from benchmarks.accuracy.tables.cells import Table
 from dataset_prep.store.files import replacing
+from recbole_multitap.studies.markup import markdown_table
 
 ROOT = Path(__file__).parents[2]
 TABLES: dict[str, Callable[[Results], Table]] = {
@@ -35,6 +36,14 @@ TABLES: dict[str, Callable[[Results], Table]] = {
     "variants": claims.variants,
 }
 MARKED = re.compile(r"(<!-- table: ([\w-]+) -->\n).*?(<!-- end -->)", re.DOTALL)
+
+
+def as_markdown(table: Table) -> str:
+    """Without the rows that have no figure yet."""
+    header, *rows = table
+    figures = slice(1, -1 if header[-1] == "Seeds" else None)
+    rows = [row for row in rows if any(row[figures])]
+    return markdown_table([header, *rows]) if rows else "Not run yet."
 
 
 def pages() -> list[Path]:

@@ -76,6 +76,13 @@ def test_every_marker_in_the_docs_names_a_table_and_is_filled_in_place():
     assert pages.filled(text, {"x": r"\_"}) == text.replace("old\n", "\n\\_\n\n")
 
 
+def test_a_row_with_no_figure_is_left_out():
+    header, unfinished = ["Model", "a", "b", "Seeds"], ["Slow", "", "", "0"]
+    text = pages.as_markdown([header, unfinished, ["Quick", "", "1.0", "1"]])
+    assert ("Quick" in text, "Slow" in text) == (True, False)
+    assert pages.as_markdown([header, unfinished]) == "Not run yet."
+
+
 @pytest.fixture
 def planned(tmp_path):
     (tmp_path / "hair_skin").mkdir()
