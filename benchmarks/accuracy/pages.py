@@ -18,7 +18,6 @@ TABLES: dict[str, Callable[[Results], Table]] = {
     "ndcg": overall.at_cutoff,
     "hit": partial(overall.at_cutoff, metric=HIT),
     "seeds": overall.over_seeds,
-    "seconds": overall.seconds,
     "source-only": overall.source_only,
     "source": ablations.source,
     "multitap": ablations.over_lightgcn,

@@ -89,15 +89,3 @@ def over_seeds(results: Results) -> Table:
             deviations = (cells.percent(scores.by_seed.std()) for scores in row)
             table.append([f"{label}, {name}", *deviations, "", cells.seeds(row)])
     return [[*row[:-2], row[-1]] for row in table]
-
-
-def seconds(results: Results) -> Table:
-    table = [header("To train / to list")]
-    for label in (PLUS, PAPER, PEER, *BASELINES):
-        row = results.row(label)
-        found = (
-            f"{s.fact('train_seconds').mean():.0f} / {s.fact('list_seconds').mean():.1f}" * bool(s)
-            for s in row
-        )
-        table.append([label, *found, "", cells.seeds(row)])
-    return [[*row[:-2], row[-1]] for row in table]

@@ -54,6 +54,8 @@ def _factors(recent: sparse.csr_array) -> np.ndarray:
     )
     weighted = (by_user @ recent @ by_item).astype("f4")
     _, values, axes = randomized_svd(weighted, RANKS[-1], n_iter=2, transpose=False, random_state=0)
+    # What an item with no user has is rounding error, which a cosine would blow up.
+    axes *= recent.sum(0) > 0
     # Twice weighted by item, so that a plain sum of rows folds a history in.
     return np.ascontiguousarray(by_item @ axes.T * values, "f4")
 

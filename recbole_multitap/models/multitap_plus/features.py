@@ -1,6 +1,6 @@
 """All that the domains' interactions say, at one moment, of any user and each target item."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import cached_property
 
 import numpy as np
@@ -220,27 +220,41 @@ class FeatureExtractor:
             steps["target"][name] = [Product(target.levels.item_slots(name))]
         return steps
 
-    def __call__(self, query: Query) -> Features:
-        profiles, user, recent = {}, {}, {}
+    def _read(self, query: Query) -> Iterator[tuple[str, DomainStatistics, History, pd.DataFrame]]:
+        """By domain: its role and statistics, and the histories of `query` with their levels."""
         for role, found in self.statistics.items():
             history = self._clock.history_in(query, found.domain)
-            levels = found.levels.by_category(history.interactions)
-            profiles[role], recent[role] = found.profiles(history), found.recent_items(history)
+            yield role, found, history, found.levels.by_category(history.interactions)
+
+    def _user(self, read: Iterable[tuple[str, DomainStatistics, History, pd.DataFrame]]) -> Tensor:
+        user = {}
+        for role, found, history, levels in read:
             user[role] = found.user_features(history, levels)
+            if found.repeats and role in self._to_target:
+                user[role] |= found.repeats.user_features(history)
+        return self._stacked("user", user)
+
+    def user_features(self, query: Query) -> Tensor:
+        """`Features.user` alone, which is small enough to hold for all users at once."""
+        return self._user(self._read(query))
+
+    def __call__(self, query: Query) -> Features:
+        profiles, recent, read = {}, {}, list(self._read(query))
+        for role, found, history, levels in read:
+            profiles[role], recent[role] = found.profiles(history), found.recent_items(history)
             if found is self.target:
                 for name in CATEGORY_CRITERIA:
                     profiles[role][name] = found.levels.user_slots(levels, name, len(query))
             if found.repeats and role in self._to_target:
                 own = found.repeats.pair_features(history)
                 profiles[role] |= {name: m @ self._to_target[role] for name, m in own.items()}
-                user[role] |= found.repeats.user_features(history)
         by_role = self._graph(recent)
         for role, steps in self._steps.items():
             by_role[role] |= {
                 n: PairFeature(p, steps.get(n, ())) for n, p in profiles[role].items()
             }
         pair = [by_role[feature.domain][feature.name] for feature in self.table["pair"]]
-        return Features(pair, self._stacked("user", user), self._item)
+        return Features(pair, self._user(read), self._item)
 
     def _stacked(self, kind: str, values: Mapping[str, Mapping[str, np.ndarray]]) -> Tensor:
         found = [values[feature.domain][feature.name] for feature in self.table[kind]]

@@ -182,7 +182,7 @@ class MultiTAPPlus(Recommender):
                 query.history[domain.name], domain.active[numbers]
             )
         own = profiles[self.data.target.name]
-        users = self._extractor(query).user[:, None, own.index.to_numpy(copy=True)]
+        users = self._extractor.user_features(query)[:, None, own.index.to_numpy(copy=True)]
         users = self.network.standardisers["user"](users.to(self.network.output.weight.device))
         weights = self.network.attention(users)[:, 0].T.tolist()
         own["attention"] = [dict(zip(CATEGORY_CRITERIA, row, strict=True)) for row in weights]

@@ -124,6 +124,12 @@ class Network(nn.Module):
         if scale:
             self.layers["item"].get_parameter("weight")[: self._rows[0], place] += weight / scale
 
+    @torch.no_grad()
+    def drop_user_shifts(self) -> None:
+        """Zero what adds the same to all of a user's scores. Only rounding has moved it."""
+        for weights in self.layers["user"].parameters():
+            weights[: self._rows[0]] = 0
+
     def attention(self, user: Tensor) -> Tensor:
         """[criteria, 1, users], from standardised `user` features. A criterion of which the data
         says nothing is masked."""

@@ -93,6 +93,7 @@ def train_network(
     )
     trainer.fit(stage)
     network.add_to_score(trend, prior)
+    network.drop_user_shifts()
 
 
 def _batches(
