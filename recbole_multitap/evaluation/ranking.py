@@ -1,5 +1,6 @@
 """Each user's top items among all candidates. Evaluation and export both rank here."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 
@@ -9,6 +10,7 @@ from scipy import sparse
 from torch import Tensor
 
 from dataset_prep.errors import InputError
+from recbole_multitap.data.lookup import padded, values_at
 from recbole_multitap.runtime.memory import reusing_memory
 
 # From user numbers [users] to scores [users, items], which the caller may overwrite.
@@ -17,7 +19,37 @@ Scorer = Callable[[Tensor], Tensor]
 # Items and scores, each [users, min(k, n_items)]. Item 0 pads a list that runs short.
 Top = tuple[np.ndarray, np.ndarray]
 
+# Each user's own items, in any order, with their scores. Item 0 pads.
+Shortlist = tuple[np.ndarray, np.ndarray]
+
 _GROUP = 32
+_SHORTLISTS_A_BATCH = 2048
+# A longer list would reach far into what was only retrieved.
+_LONGEST_FROM_SHORTLIST = 100
+
+
+class RetrievingScorer(ABC):
+    """A `Scorer` that may find a few items for each user, where scoring all would take long."""
+
+    @property
+    @abstractmethod
+    def retrieves(self) -> bool: ...
+
+    @abstractmethod
+    def __call__(self, users: Tensor, items: Tensor | None = None) -> Tensor:
+        """Scores [users, `items`], or of all items."""
+
+    @abstractmethod
+    def shortlist(self, users: np.ndarray, items: np.ndarray | None = None) -> Shortlist:
+        """Of each user's `items`, or else of those that it retrieves."""
+
+
+def scores_at(scorer: Scorer, users: np.ndarray, items: np.ndarray) -> Tensor:
+    """The scores of `items` [users, any number]. The numbers `users` may repeat."""
+    if isinstance(scorer, RetrievingScorer) and scorer.retrieves:
+        return torch.from_numpy(scorer.shortlist(users, items)[1])
+    distinct, places = np.unique(users, return_inverse=True)
+    return scorer(torch.from_numpy(distinct))[places[:, None], items]
 
 
 def users_a_batch(n_items: int, scores_a_batch: int | None) -> int:
@@ -69,6 +101,7 @@ class Ranker:
         self._only_seen = only_seen
         self.n_items = n_items = len(candidates)
         self._seen = seen[:, :n_items]
+        self._candidates = candidates
         self._barred = torch.from_numpy(np.flatnonzero(~candidates))
         self.batch = users_a_batch(n_items, scores_a_batch)
         random = np.random.default_rng(seed)
@@ -92,7 +125,7 @@ class Ranker:
         for batch in torch.tensor(users).split(self.batch):
             scores = rough(batch)
             scores = self._leave_out(scores, batch.numpy())
-            best, shortlist = _largest(scores, min(2 * k, self.n_items))
+            best, shortlist = largest(scores, min(2 * k, self.n_items))
             _require_finite(best)
             exact = torch.einsum("uid,ud->ui", items[shortlist], scorer.users[batch])
             is_out = best == -torch.inf
@@ -114,7 +147,7 @@ class Ranker:
         """The items that are left out become -inf in `scores`, unless it ranks `only_seen`."""
         scores = self._leave_out(scores, users)
         # One more than k shows whether a tie straddles the end of the list.
-        best, items = _largest(scores, min(k + 1, self.n_items))
+        best, items = largest(scores, min(k + 1, self.n_items))
         _require_finite(best)
         offsets = self._tie_offsets[torch.tensor(users), None].to(scores.device)
         tie_order = self._tie_order.to(scores.device)
@@ -125,24 +158,61 @@ class Ranker:
             rows, level = scores[straddles], last[straddles]
             draw = (tie_order + offsets[straddles]) % self.n_items
             draw.masked_fill_(rows < level, -1).masked_fill_(rows > level, self.n_items)
-            items[straddles] = _largest(draw, k)[1]
+            items[straddles] = largest(draw, k)[1]
 
-        items = items.gather(
-            1, ((tie_order[items] + offsets) % self.n_items).argsort(1, descending=True)
-        )
-        best, order = scores.gather(1, items).sort(dim=1, descending=True, stable=True)
-        return items.gather(1, order).cpu().numpy(), best.float().cpu().numpy()
+        return self._in_order(items, scores.gather(1, items), users)
+
+    def _in_order(self, items: Tensor, scores: Tensor, users: np.ndarray) -> Top:
+        offsets = self._tie_offsets[torch.tensor(users), None].to(scores.device)
+        draw = (self._tie_order.to(scores.device)[items] + offsets) % self.n_items
+        by_draw = draw.argsort(1, descending=True)
+        best, order = scores.gather(1, by_draw).sort(dim=1, descending=True, stable=True)
+        return items.gather(1, by_draw.gather(1, order)).cpu().numpy(), best.float().cpu().numpy()
+
+    def top_of_shortlist(
+        self, scorer: RetrievingScorer, shortlist: Shortlist | None, users: np.ndarray, k: int
+    ) -> Top:
+        """From the `shortlist`. For a user to whom that leaves too few, or with none, every item
+        that may be listed is scored."""
+        seen = self._seen[users]
+        if self._only_seen:
+            shortlist = scorer.shortlist(users, padded(seen, seen.indices.astype(np.int64)))
+        top, best = np.zeros((len(users), k), np.int64), np.full((len(users), k), -np.inf, "f4")
+        if shortlist:
+            items, scores = shortlist
+            is_out = ~self._candidates[items] | ((values_at(seen, items) > 0) != self._only_seen)
+            kept = torch.from_numpy(np.where(is_out, -np.inf, scores))
+            _require_finite(kept.amax(1, keepdim=True))
+            found = self._in_order(torch.from_numpy(items), kept, users)
+            top[:, : items.shape[1]], best[:, : items.shape[1]] = (part[:, :k] for part in found)
+        short = np.flatnonzero((best[:, -1] == -np.inf) & (not self._only_seen))
+        for start in range(0, len(short), self.batch):
+            rows = short[start : start + self.batch]
+            allowed = torch.from_numpy(np.flatnonzero(self._candidates))
+            every = torch.full((len(rows), self.n_items), -torch.inf)
+            every[:, allowed] = scorer(torch.tensor(users[rows]), allowed)
+            top[rows], best[rows] = self.top_of_scores(every, users[rows], k)
+        return top, best
 
 
 @torch.no_grad()
 def top_in_turn(scorer: Scorer, rankers: Sequence[Ranker], users: np.ndarray, k: int) -> list[Top]:
     """Score once for all `rankers`. Each also leaves out what those before it do."""
     k, size = min(k, rankers[0].n_items), rankers[0].batch
+    retrieving = scorer if isinstance(scorer, RetrievingScorer) and scorer.retrieves else None
+    size = _SHORTLISTS_A_BATCH if retrieving else size
     shape = (len(rankers), len(users), k)
     items, best = np.empty(shape, np.int64), np.empty(shape, np.float32)
     with reusing_memory() if len(users) > size else nullcontext():
         for start in range(0, len(users), size):
             batch = slice(start, start + size)
+            if retrieving:
+                found = retrieving.shortlist(users[batch]) if k <= _LONGEST_FROM_SHORTLIST else None
+                for turn, ranker in enumerate(rankers):
+                    items[turn, batch], best[turn, batch] = ranker.top_of_shortlist(
+                        retrieving, found, users[batch], k
+                    )
+                continue
             scores = scorer(torch.tensor(users[batch]))
             for turn, ranker in enumerate(rankers):
                 items[turn, batch], best[turn, batch] = ranker.top_of_scores(
@@ -162,7 +232,7 @@ def _require_finite(best: Tensor) -> None:
         )
 
 
-def _largest(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
+def largest(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
     """`scores.topk(k)`, several times faster on wide rows. NaN ranks first, as it does there.
 
     The k largest values lie in the k groups with the largest maxima, and maxima are cheap.

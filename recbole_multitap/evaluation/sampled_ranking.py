@@ -12,7 +12,7 @@ from dataset_prep.store.folder import PARTS
 from recbole_multitap.config.settings import TrainingSettings
 from recbole_multitap.data.split import DomainSplit
 from recbole_multitap.evaluation.full_ranking import REPEATS, Evaluation, join_shares
-from recbole_multitap.evaluation.ranking import Ranker, Scorer
+from recbole_multitap.evaluation.ranking import Ranker, Scorer, scores_at
 from recbole_multitap.runtime.process_group import GROUP
 
 _DRAWS_BY_REJECTION = 3
@@ -74,11 +74,10 @@ class SampledEvaluation(Evaluation):
         own, lists = np.arange(count)[GROUP.share], [np.zeros((0, min(k, width)), np.int64)]
         for start in range(0, len(own), self.ranker.batch):
             rows = own[start : start + self.ranker.batch]
-            users, places = np.unique(self.users[rows], return_inverse=True)
             items = np.column_stack([positives[rows], self.negatives[self._owners[rows]]])
-            scores = scorer(torch.from_numpy(users))
-            scores[:, 0] = -torch.inf
-            top, best = ranker.top_of_scores(scores[places[:, None], items], rows, min(k, width))
+            scores = scores_at(scorer, self.users[rows], items)
+            scores[torch.from_numpy(items == 0)] = -torch.inf
+            top, best = ranker.top_of_scores(scores, rows, min(k, width))
             lists.append(np.take_along_axis(items, top, 1) * (best > -np.inf))
         return join_shares(np.concatenate(lists), count, k)
 

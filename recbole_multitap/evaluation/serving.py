@@ -10,9 +10,12 @@ from torch import Tensor
 
 from recbole_multitap.data.query import Query
 from recbole_multitap.data.split import SOURCE_ONLY, TARGET_ONLY, Split
+from recbole_multitap.evaluation.ranking import RetrievingScorer, Shortlist
 
 # With TARGET_ONLY and SOURCE_ONLY, what a user's list can rest on.
 TRAINED, HISTORY, POPULAR = "trained", "history", "popular"
+# The shortlist of a batch in which the model covers nobody.
+_MOST_POPULAR = 200
 
 
 class Scoring(Protocol):
@@ -24,9 +27,14 @@ class Scoring(Protocol):
 
     def popular_scores(self) -> Tensor | None: ...
 
+    @property
+    def retrieves(self) -> bool: ...
+
+    def shortlist(self, query: Query, items: np.ndarray | None = None) -> Shortlist: ...
+
 
 @dataclass(frozen=True)
-class Serving:
+class Serving(RetrievingScorer):
     """A `Scorer`, in which `model` scores the users whose `basis` [all users] is not POPULAR."""
 
     model: Scoring
@@ -53,12 +61,35 @@ class Serving:
         own = self.model.popular_scores()
         return torch.tensor(self.split.dataset.target.popularity) if own is None else own
 
-    def __call__(self, users: Tensor) -> Tensor:
+    def __call__(self, users: Tensor, items: Tensor | None = None) -> Tensor:
         covered = self.basis[users.numpy()] != POPULAR
-        if not covered.any():
-            return self._popular.repeat(len(users), 1)
-        own = self.model.score(self.split.query(users.numpy()[covered]))
         if covered.all():
-            return own
-        scores = self._popular.to(own.device).repeat(len(users), 1)
-        return scores.index_copy_(0, torch.tensor(np.flatnonzero(covered), device=own.device), own)
+            return self.model.score(self.split.query(users.numpy()), items)
+        scores = (self._popular if items is None else self._popular[items]).repeat(len(users), 1)
+        if not covered.any():
+            return scores
+        own = self.model.score(self.split.query(users.numpy()[covered]), items)
+        places = torch.tensor(np.flatnonzero(covered), device=own.device)
+        return scores.to(own.device).index_copy_(0, places, own)
+
+    @property
+    def retrieves(self) -> bool:
+        return self.model.retrieves
+
+    def shortlist(self, users: np.ndarray, items: np.ndarray | None = None) -> Shortlist:
+        covered = self.basis[users] != POPULAR
+        if covered.all():
+            return self.model.shortlist(self.split.query(users), items)
+        popular, width = self._popular.numpy(), _MOST_POPULAR
+        if covered.any():
+            own = self.shortlist(users[covered], None if items is None else items[covered])
+            width = max(width, own[0].shape[1])
+        if items is None:
+            offered = np.flatnonzero(self.split.dataset.candidates)
+            most = offered[np.argsort(-popular[offered], kind="stable")[:_MOST_POPULAR]]
+            items = np.tile(np.pad(most, (0, width - len(most))), (len(users), 1))
+        found, scores = items.copy(), popular[items]
+        if covered.any():
+            found[covered] = 0
+            found[covered, : own[0].shape[1]], scores[covered, : own[0].shape[1]] = own
+        return found, scores

@@ -11,6 +11,7 @@ from torch import Tensor
 from recbole_multitap.config.settings import Settings, TrainingSettings
 from recbole_multitap.data.dataset import Dataset
 from recbole_multitap.data.query import Query
+from recbole_multitap.evaluation.ranking import Shortlist
 from recbole_multitap.models.config import ModelConfig
 from recbole_multitap.training.trainer import Trainer
 
@@ -78,6 +79,20 @@ class Recommender(ABC):
         """
         scores = self.score_all(query)
         return scores if items is None else scores[:, items.to(scores.device)]
+
+    @property
+    def retrieves(self) -> bool:
+        """Whether its lists come from `shortlist`, because scoring every item would take long."""
+        return False
+
+    def shortlist(self, query: Query, items: np.ndarray | None = None) -> Shortlist:
+        """Each user's own few items with their scores, if it `retrieves`.
+
+        Args:
+            query: The users, whom it `covers`, and their histories.
+            items: [users, any number] to score. By default, those that it retrieves.
+        """
+        raise NotImplementedError
 
     def popular_scores(self) -> Tensor | None:
         """[the target's items], for users whom it does not cover. None stands for the number of

@@ -9,16 +9,22 @@ from torch import Tensor
 
 from recbole_multitap.data.dataset import Dataset
 from recbole_multitap.data.query import Query
-from recbole_multitap.evaluation.ranking import inner_products
+from recbole_multitap.evaluation.ranking import Shortlist, inner_products
 from recbole_multitap.models.base import Recommender, State
+from recbole_multitap.models.layers import index
 from recbole_multitap.models.layers.fold_in import FoldIn
 from recbole_multitap.models.layers.sparse import cosines
+
+# Enough for a list of a hundred beside the user's own items.
+_RETRIEVED = 200
 
 
 class VectorModel(Recommender):
     """`item_vectors` is [the target's items, d]."""
 
     item_vectors: Tensor
+    # With the vectors that it was built from.
+    _index: tuple[Tensor, index.VectorIndex] | None = None
 
     @abstractmethod
     def user_vectors(self, query: Query) -> Tensor:
@@ -34,6 +40,22 @@ class VectorModel(Recommender):
         if items is None:
             return self.score_all(query)
         return inner_products(self.user_vectors(query), self.item_vectors[items])
+
+    @property
+    def retrieves(self) -> bool:
+        vectors = self.item_vectors
+        # With one number an item, everyone has the same order, and its ties decide the lists.
+        return len(vectors) > index.MOST_EXACT_ITEMS and vectors.shape[1] > 1 and vectors.is_cpu
+
+    def shortlist(self, query: Query, items: np.ndarray | None = None) -> Shortlist:
+        users = self.user_vectors(query)
+        if items is not None:
+            own = self.item_vectors[torch.from_numpy(items)]
+            return items, torch.einsum("uid,ud->ui", own, users).numpy()
+        if self._index is None or self._index[0] is not self.item_vectors:
+            built = index.VectorIndex(self.item_vectors, self.data.candidates)
+            self._index = self.item_vectors, built
+        return self._index[1].top(users, _RETRIEVED)
 
     def similarity(self, items: np.ndarray) -> Tensor | None:
         return cosines(self.item_vectors, items)

@@ -30,6 +30,8 @@ class PlusConfig(ModelConfig):
         windows: Whether training cuts all users at one `time`, cuts each user's own history, or
             holds out whole users as `cold` ones. By default, as the split does.
         penalty: One weight decay for all members of the ensemble, in place of `PENALTIES`.
+        pruning: Whether features are pruned, so that a list's cost does not grow with the data. By
+            default, where the data is large.
         epochs: How many, if fewer than `MOST_EPOCHS`.
     """
 
@@ -38,6 +40,7 @@ class PlusConfig(ModelConfig):
     ] = []
     windows: Literal["time", "per_user", "cold"] | None = None
     penalty: PositiveFloat | None = None
+    pruning: bool | None = None
     epochs: Annotated[PositiveInt, AfterValidator(lambda n: min(n, MOST_EPOCHS))] = MOST_EPOCHS
 
     space = {"penalty": {"low": 1e-3, "high": 0.1, "log": True}}

@@ -6,10 +6,13 @@ import numpy as np
 import torch
 from scipy import sparse
 from torch import Tensor
+from torch.nn import functional
 
 from recbole_multitap.data.dataset import interaction_matrix
+from recbole_multitap.data.lookup import values_at
 from recbole_multitap.data.query import Query
 from recbole_multitap.models.multitap_plus.features import DomainStatistics, FeatureExtractor
+from recbole_multitap.models.multitap_plus.retrieval import PrunedFeatures, Retriever
 from recbole_multitap.models.multitap_plus.windows import USERS_A_WINDOW, Window
 
 POSITIVES = 6
@@ -23,13 +26,14 @@ _IN_ANY_DOMAIN = ("had", "item_votes")
 
 
 def sample_examples(
-    window: Window, extractor: FeatureExtractor, random: np.random.Generator
+    window: Window, extractor: FeatureExtractor, pruning: bool, random: np.random.Generator
 ) -> dict[str, Tensor]:
     """An example for each sampled user: up to `POSITIVES` of their labels, then `NEGATIVES` items.
 
     Args:
         window: The cutoff.
         extractor: Of what is known at it.
+        pruning: Whether features are pruned.
         random: Draws the users and the items.
 
     Returns:
@@ -61,24 +65,53 @@ def sample_examples(
         for f in extractor.table["pair"]
     ]
     proposal = _proposal(extractor.target, window.available)
+    prior = proposal.clamp(min=1e-20).log().numpy()
+    retriever = Retriever(extractor, window.available, prior) if pruning else None
     blocks = []
     for block in features.blocks(np.arange(len(users))):
-        pairs = [feature(block) for feature in features.pair]
+        labelled, own = torch.from_numpy(positives[:, users[block]]), taken[users[block]]
+        if retriever:
+            pruned = PrunedFeatures(features, slice(block[0], block[-1] + 1))
+            pool, counts = _pool(retriever(pruned, own), proposal, own, random)
+            pool = torch.cat([labelled, pool])
+            pairs = list(pruned.at(pool.T.contiguous().numpy()))
+            counts = functional.pad(counts, (0, 0, POSITIVES, 0))
+            chances, own = proposal[pool] * counts, sparse.csr_array(pool.T.shape)
+            chances *= proposal.sum() / chances.sum(0).clamp(min=1e-20)
+            labelled_places = torch.arange(POSITIVES)[:, None].expand_as(labelled)
+        else:
+            pairs, chances = [feature(block) for feature in features.pair], proposal
+            labelled_places = labelled
         hardness = [pairs[place] for place in np.flatnonzero(is_hard)]
-        negatives, weights = draw_negatives(proposal, hardness, taken[users[block]], random)
-        items = torch.cat([torch.from_numpy(positives[:, users[block]]), negatives])
+        negatives, weights = draw_negatives(chances, hardness, own, random)
+        if retriever:
+            weights = weights * counts.gather(0, negatives)
+        places = torch.cat([labelled_places, negatives])
         # An empty place holds the padding, which is not on offer and must not shape the scales.
-        is_real = torch.cat([items[:POSITIVES] > 0, weights > 0])
-        shown = torch.where(is_real, items, items[:1])
+        is_real = torch.cat([labelled > 0, weights > 0])
+        shown = torch.where(is_real, places, places[:1])
         blocks.append(
             {
                 "weight": torch.cat([is_real[:POSITIVES], weights]),
                 "pair": torch.stack([values.gather(0, shown) for values in pairs]),
                 "user": features.user[:, None, block],
-                "item": features.item[:, shown],
+                "item": features.item[:, pool.gather(0, shown) if retriever else shown],
             }
         )
     return join(blocks)
+
+
+def _pool(
+    retrieved: np.ndarray, proposal: Tensor, taken: sparse.csr_array, random: np.random.Generator
+) -> tuple[Tensor, Tensor]:
+    """The `retrieved` items [users, items] and a sample of all others, with the number of items
+    that each stands for. Both are [items, users]."""
+    cumulative = proposal.double().cumsum(0).numpy()
+    drawn = cumulative.searchsorted(random.random((len(retrieved), NEGATIVES)) * cumulative[-1])
+    is_other = (values_at(taken, drawn) == 0) & (drawn[:, :, None] != retrieved[:, None]).all(2)
+    counts = is_other * cumulative[-1] / (NEGATIVES * proposal.numpy()[drawn])
+    pool, counts = np.hstack([retrieved, drawn]), np.hstack([retrieved > 0, counts])
+    return torch.from_numpy(pool.T), torch.from_numpy(counts.T).float()
 
 
 def join(examples: Iterable[dict[str, Tensor]]) -> dict[str, Tensor]:
@@ -104,14 +137,15 @@ def draw_negatives(
     """Items and importance weights, each [NEGATIVES, users], for an estimate of the softmax's sum.
 
     Args:
-        proposal: [n_items], the chances that all users share. An item with 0 is never drawn.
+        proposal: [n_items], or that for each user, the chances before any hardness. An item with 0
+            is never drawn.
         hardness: Scores [n_items, users]. Items high in any are drawn more, as they compete.
         taken: [users, n_items], the items that are no negatives.
         random: Draws them.
     """
     users, items = (torch.from_numpy(index).long() for index in taken.nonzero())
-    chances = proposal[:, None].repeat(1, taken.shape[0])
-    on_offer = (proposal > 0)[:, None]
+    proposal = proposal.reshape(len(proposal), -1)
+    chances, on_offer = proposal.expand(-1, taken.shape[0]).clone(), proposal > 0
     for scores in hardness:
         peaks = (scores.clamp(min=0) * on_offer).square_().square_()
         peaks[items, users] = 0

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TypeAlias
 
 import numpy as np
@@ -11,6 +12,7 @@ from torch import Tensor
 
 from recbole_multitap.models.layers.sparse import SparseMatrix
 from recbole_multitap.models.multitap_plus.network import Network
+from recbole_multitap.models.multitap_plus.pruning import PrunedProduct
 
 Matrix: TypeAlias = np.ndarray | sparse.sparray
 
@@ -22,11 +24,21 @@ _PAIRS_A_PASS = 2**13
 
 
 class Product:
-    """Multiplies `matrix` by a dense one: all of it, or only the `rows` that are asked for."""
+    """Multiplies `matrix` by a dense one: all of it, or only the `rows` that are asked for.
 
-    def __init__(self, matrix: Matrix) -> None:
-        is_sparse = sparse.issparse(matrix)
-        self._matrix = SparseMatrix(matrix) if is_sparse else torch.from_numpy(matrix).contiguous()
+    Attributes:
+        of_items: Whether it ends a feature with a short row for each item, such as a title's.
+    """
+
+    def __init__(self, matrix: Matrix, of_items: bool = False) -> None:
+        self._given, self.of_items = matrix, of_items
+        self.pruned = PrunedProduct(matrix)
+
+    @cached_property
+    def _matrix(self) -> SparseMatrix | Tensor:
+        if sparse.issparse(self._given):
+            return SparseMatrix(self._given)
+        return torch.from_numpy(self._given).contiguous()
 
     def __call__(self, dense: Tensor, rows: Tensor | None = None) -> Tensor:
         matrix = self._matrix
@@ -102,6 +114,23 @@ class Features:
             fine = _ranked(network, pairs, users, layer[:, top.to(layer.device), 0]).T.cpu()
             rough += fine.amin(1, keepdim=True) - rough.amax(1, keepdim=True) - 1
             rough.scatter_(1, top.T, fine)
+        return scores
+
+    @torch.no_grad()
+    def scores_at(self, network: Network, users: slice, items: np.ndarray, pair: Tensor) -> Tensor:
+        """[users, items] on the CPU, for each user's own `items`, whose features are `pair`."""
+        scores, numbers = torch.empty(items.shape), np.arange(self.user.shape[1])[users]
+        step = max(1, _PAIRS_A_PASS // items.shape[1])
+        for start in range(0, len(items), step):
+            some = slice(start, start + step)
+            own = self.item.T[torch.from_numpy(items[some].T)].permute(2, 0, 1)
+            inputs = {
+                "pair": pair[..., some],
+                "item": own,
+                "user": self.user[:, None, numbers[some]],
+            }
+            found = network({k: v.to(network.output.weight.device) for k, v in inputs.items()})
+            scores[some] = found[: network.members].mean(0).T
         return scores
 
     def _of_items(self, network: Network, items: Tensor | None = None) -> Tensor:

@@ -29,6 +29,7 @@ class Feature:
         compression: For a long-tailed one, what it goes through first.
         domain: The role of the one whose interactions it is computed from.
         deviation: Its standard deviation, once standardised.
+        retrieves: Whether few items have it, and those are worth retrieving.
         since: The first `VERSION` that has it.
     """
 
@@ -37,6 +38,7 @@ class Feature:
     compression: Literal["log", "sqrt"] | None = None
     domain: str = "target"
     deviation: float = 1.0
+    retrieves: bool = False
     since: int = 1
 
     def is_on(self, without: Collection[str]) -> bool:
@@ -52,15 +54,18 @@ _PAIR = [
     Feature("recent_title_profile", ("text", "time")),
     Feature("words", ("text",), "sqrt"),
     Feature("brand", ("text",), "sqrt"),
-    Feature("neighbour_votes", ("neighbours",), "log"),
-    Feature("recent_neighbour_votes", ("neighbours", "time"), "log"),
+    Feature("neighbour_votes", ("neighbours",), "log", retrieves=True),
+    Feature("recent_neighbour_votes", ("neighbours", "time"), "log", retrieves=True),
     Feature("neighbour_brand_votes", ("neighbours", "text"), "log"),
-    Feature("item_votes", ("neighbours",), "log", since=2),
+    Feature("item_votes", ("neighbours",), "log", retrieves=True, since=2),
     Feature("nearest_item", ("neighbours",), since=2),
 ]
 # Through all the domains that are read. They are the target's, as it has them without a source.
 _JOINT = [
-    *(Feature(f"walk_{length}", ("neighbours",), "log", since=2) for length in WALKS),
+    *(
+        Feature(f"walk_{length}", ("neighbours",), "log", retrieves=True, since=2)
+        for length in WALKS
+    ),
     *(Feature(f"svd_{rank}", ("neighbours",), since=2) for rank in RANKS),
 ]
 _USER = [
@@ -98,12 +103,16 @@ _SOURCE = {
 # From a user's own events with the very item: earlier purchases of it, or views.
 _OWN_ITEMS = {
     "pair": [
-        *(Feature(name, ("repeats",)) for name in ("had", "times", "had_by_repeat_rate")),
+        Feature("had", ("repeats",), retrieves=True),
+        *(Feature(name, ("repeats",)) for name in ("times", "had_by_repeat_rate")),
         *(
             Feature(name, ("repeats", "time"))
             for name in ("last_time", "due", "share_of_visits", "visits_without")
         ),
-        *(Feature(f"times_{life:g}", ("repeats", "time"), "sqrt") for life in HALF_LIVES),
+        *(
+            Feature(f"times_{life:g}", ("repeats", "time"), "sqrt", retrieves=True)
+            for life in HALF_LIVES
+        ),
     ],
     "user": [Feature("repeat_share", ("repeats",))],
     "item": [Feature("repeat_rate", ("repeats",)), Feature("interval", ("repeats", "time"))],

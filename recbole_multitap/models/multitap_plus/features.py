@@ -179,7 +179,8 @@ class FeatureExtractor:
         }
 
     @cached_property
-    def _item(self) -> Tensor:
+    def item_features(self) -> Tensor:
+        """`Features.item`."""
         target = self.target
         values = {"target": target.item_features()}
         values["target"] |= target.repeats.item_features() if target.repeats else {}
@@ -200,7 +201,8 @@ class FeatureExtractor:
         """From a user's profile in any domain to the target's items. A user's neighbours are
         those who share items with them: for a source, their doppelgangers in the target."""
         target, content = self.target, self.target.content
-        titles, words, brands = map(Product, (content.vectors, content.words, content.brands))
+        of_items = (content.vectors, content.words, content.brands)
+        titles, words, brands = (Product(matrix, of_items=True) for matrix in of_items)
         votes, recent_votes = Product(target.domain.matrix.T), Product(target.recent.T)
         brand_votes = Product((target.recent @ content.brands).T)
         steps = {}
@@ -217,7 +219,7 @@ class FeatureExtractor:
                 "neighbour_brand_votes": [recent_neighbours, brand_votes, brands],
             }
         for name in CATEGORY_CRITERIA:
-            steps["target"][name] = [Product(target.levels.item_slots(name))]
+            steps["target"][name] = [Product(target.levels.item_slots(name), of_items=True)]
         return steps
 
     def _read(self, query: Query) -> Iterator[tuple[str, DomainStatistics, History, pd.DataFrame]]:
@@ -254,8 +256,9 @@ class FeatureExtractor:
                 n: PairFeature(p, steps.get(n, ())) for n, p in profiles[role].items()
             }
         pair = [by_role[feature.domain][feature.name] for feature in self.table["pair"]]
-        return Features(pair, self._user(read), self._item)
+        return Features(pair, self._user(read), self.item_features)
 
     def _stacked(self, kind: str, values: Mapping[str, Mapping[str, np.ndarray]]) -> Tensor:
         found = [values[feature.domain][feature.name] for feature in self.table[kind]]
-        return torch.from_numpy(np.stack(found, dtype="f4"))
+        # Each user's or item's features lie together, which makes picking some of them quick.
+        return torch.from_numpy(np.stack(found, 1, dtype="f4")).T

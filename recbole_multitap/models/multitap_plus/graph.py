@@ -34,7 +34,9 @@ class Graph:
         to_users, to_items, to_target = map(Product, (edges, edges.T, edges[:, :n_items].T))
         self._walks = {n: [to_users, to_items] * (n - 1) + [to_users, to_target] for n in WALKS}
         self._factors = collaborative.factors
-        self._axes = {r: Product(unit_rows(self._factors[:n_items, :r])) for r in RANKS}
+        self._axes = {
+            r: Product(unit_rows(self._factors[:n_items, :r]), of_items=True) for r in RANKS
+        }
         ends = np.cumsum([0, *(matrix.shape[1] for matrix in matrices.values())])
         self._cosines = {
             role: [collaborative.cosines[start:end].power(power) for power in (2, 6)]

@@ -1,12 +1,14 @@
 """MultiTAPPlus as a `Recommender`."""
 
+import math
 from collections.abc import Mapping
-from functools import partial
+from functools import cached_property, partial
 from typing import Self
 
 import numpy as np
 import pandas as pd
 import torch
+from scipy import sparse
 from torch import Tensor
 
 from dataset_prep.errors import InputError
@@ -16,6 +18,7 @@ from recbole_multitap.config.settings import TrainingSettings
 from recbole_multitap.data.dataset import Dataset
 from recbole_multitap.data.history import Clock
 from recbole_multitap.data.query import Query
+from recbole_multitap.evaluation.ranking import Shortlist
 from recbole_multitap.host.state import restore, snapshot
 from recbole_multitap.models.base import Recommender, State
 from recbole_multitap.models.layers.sparse import unit_rows
@@ -28,6 +31,7 @@ from recbole_multitap.models.multitap_plus.factors import RETRIEVED
 from recbole_multitap.models.multitap_plus.feature_table import VERSION, feature_table
 from recbole_multitap.models.multitap_plus.features import FeatureExtractor
 from recbole_multitap.models.multitap_plus.network import HIDDEN, Network
+from recbole_multitap.models.multitap_plus.retrieval import PrunedFeatures, Retriever
 from recbole_multitap.models.multitap_plus.terms import Terms
 from recbole_multitap.models.multitap_plus.training import train_network
 from recbole_multitap.runtime.memory import reusing_memory
@@ -36,6 +40,10 @@ from recbole_multitap.training.trainer import Trainer
 
 # A stored network that reads the first table is one member with 32 hidden units and no retriever.
 _FIRST_SHAPE = (1, 32, False)
+# Past either, exact features for every item take several times as long as pruned ones.
+MOST_UNPRUNED_ITEMS, MOST_UNPRUNED_INTERACTIONS = 40_000, 500_000
+# Their pruned features take about 100 MB.
+_USERS_A_BLOCK = 256
 
 
 class MultiTAPPlus(Recommender):
@@ -73,6 +81,8 @@ class MultiTAPPlus(Recommender):
         self.build(data)
         self.data, self._content = data, content
         self._extractor = self._extractor_at(data, Clock.of(data.target), stored)
+        for name in ("_retriever", "_for_a_visitor"):
+            vars(self).pop(name, None)
         return self
 
     def _extractor_at(
@@ -89,7 +99,14 @@ class MultiTAPPlus(Recommender):
         validation = validation[split.evaluated[validation["user"]]]
         kind = self.config.windows or windows.window_kind(data.target, validation)
         domains = data.select(self.config.roles).values()
-        inputs = [self.version, self.settings.seed, kind, self.config.without]
+        is_large = data.target.n_items > MOST_UNPRUNED_ITEMS or (
+            sum(len(domain.interactions) for domain in domains) > MOST_UNPRUNED_INTERACTIONS
+        )
+        pruning = is_large if self.config.pruning is None else self.config.pruning
+        self.chosen = {"windows": kind, "pruning": pruning}
+        self.settings = self.settings.with_options(self.chosen)
+        self.config = self.config.model_copy(update=self.chosen)
+        inputs = [self.version, self.settings.seed, self.chosen, self.config.without]
         inputs += [
             (d.content_key, d.titles and d.titles.key, d.same_items, d.repeats) for d in domains
         ]
@@ -106,14 +123,14 @@ class MultiTAPPlus(Recommender):
         popularity = "interactions" if "time" in self.config.without else "trend_0.125"
         prior = [feature.name for feature in self._extractor.table["item"]].index(popularity)
         train_network(self.network, examples, prior, self.config, trainer, data.target, inputs)
-        self.chosen = {"windows": kind}
-        self.settings = self.settings.with_options(self.chosen)
         return self
 
     def _examples(self, kind: str) -> dict[str, Tensor]:
         with seeded(self.settings.seed, "examples") as random, reusing_memory():
             examples = join(
-                sample_examples(window, self._extractor_at(window.data, window.clock), random)
+                sample_examples(
+                    window, self._extractor_at(window.data, window.clock), self.retrieves, random
+                )
                 for window in windows.training_windows(self.data, kind, random)
             )
             order = random.permutation(examples["weight"].shape[-1] if examples else 0)
@@ -122,22 +139,57 @@ class MultiTAPPlus(Recommender):
     def covers(self, query: Query) -> np.ndarray:
         return np.any(list(map(query.has_history, self.data.select(self.config.roles).values())), 0)
 
+    @property
+    def retrieves(self) -> bool:
+        return bool(self.config.pruning)
+
+    @cached_property
+    def _retriever(self) -> Retriever:
+        prior = self.network.item_prior(self._extractor.item_features)
+        return Retriever(self._extractor, self.data.candidates, prior.numpy())
+
+    def _owned(self, query: Query) -> sparse.csr_array:
+        return query.matrix(self.data.target) * (not self.data.target.repeats)
+
+    def shortlist(self, query: Query, items: np.ndarray | None = None) -> Shortlist:
+        features, owned = self._extractor(query), self._owned(query)
+        # A block's features for all of `items` could be too large to hold.
+        width = RETRIEVED * _USERS_A_BLOCK // min(len(query), _USERS_A_BLOCK)
+
+        def ranked(start: int) -> Shortlist:
+            users = slice(start, start + _USERS_A_BLOCK)
+            pruned = PrunedFeatures(features, users)
+            own = self._retriever(pruned, owned[users]) if items is None else items[users]
+            parts = map(np.array, np.array_split(own, math.ceil(own.shape[1] / (2 * width)), 1))
+            scores = [features.scores_at(self.network, users, p, pruned.at(p)) for p in parts]
+            return own, torch.cat(scores, 1).numpy()
+
+        found, scores = zip(*map(ranked, range(0, len(query), _USERS_A_BLOCK)), strict=True)
+        return np.vstack(found), np.vstack(scores)
+
     def score_all(self, query: Query) -> Tensor:
-        features, target = self._extractor(query), self.data.target
-        if not self.network.retrieves or target.n_items <= RETRIEVED:
+        n_items = self.data.target.n_items
+        if self.retrieves:
+            return self.score(query, torch.arange(n_items))
+        features = self._extractor(query)
+        if not self.network.retrieves or n_items <= RETRIEVED:
             return features.scores(self.network, np.arange(len(query)))
-        owned = query.matrix(target) * (not target.repeats)
-        return features.two_stage_scores(self.network, self.data.candidates, owned)
+        return features.two_stage_scores(self.network, self.data.candidates, self._owned(query))
 
     def score(self, query: Query, items: Tensor | None = None) -> Tensor:
         """Given `items`, the network scores each of them, retrieved or not."""
         if items is None:
             return self.score_all(query)
+        if self.retrieves:
+            shared = np.broadcast_to(items.numpy(), (len(query), len(items)))
+            return torch.from_numpy(self.shortlist(query, shared)[1])
         return self._extractor(query).scores(self.network, np.arange(len(query)), items)
 
     def popular_scores(self) -> Tensor | None:
-        if self._table_version == 1:
-            return None
+        return None if self._table_version == 1 else self._for_a_visitor
+
+    @cached_property
+    def _for_a_visitor(self) -> Tensor:
         # The padding has no history.
         return self.score_all(Query.of(self.data, np.array([0])))[0]
 

@@ -161,6 +161,14 @@ class Network(nn.Module):
         added = output @ hidden.relu().view(self.members, self.hidden, -1)
         return linear + functional.pad(added, (0, 0, 0, 0, 0, int(self.retrieves))).view_as(linear)
 
+    @torch.no_grad()
+    def item_prior(self, item: Tensor) -> Tensor:
+        """[items] on the CPU: what the retriever makes of the `item` features [features, items]."""
+        standardised = self.standardisers["item"](item[:, :, None].to(self.output.weight.device))
+        return (
+            self.layers["item"].get_parameter("weight")[self.members] @ standardised[..., 0]
+        ).cpu()
+
     def retrieval(self, pair: Sequence[Tensor], weights: Tensor, items: Tensor) -> Tensor:
         """The retriever's row of `of_pairs` on the CPU, up to a constant for each user.
 

@@ -1,0 +1,63 @@
+"""The items with the greatest inner products: exactly, or past a size through a FAISS index."""
+
+import math
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from recbole_multitap.evaluation.ranking import inner_products, largest, users_a_batch
+
+# Up to here, building an index costs about what it saves.
+MOST_EXACT_ITEMS = 100_000
+# Each query reads about this many items, from the nearest clusters.
+_READ_ITEMS = 4096
+_ITEMS_A_CLUSTER = 256
+# Long vectors win for most queries, whatever their cluster.
+_LONGEST_ITEMS = 4096
+
+
+class VectorIndex:
+    """Searches `vectors` [items, d], among the items that `is_offered` marks."""
+
+    def __init__(self, vectors: Tensor, is_offered: np.ndarray) -> None:
+        self._items = torch.from_numpy(np.flatnonzero(is_offered))
+        self._vectors = vectors[self._items]
+        self._exact = len(self._items)
+        if len(self._items) > MOST_EXACT_ITEMS:
+            order = self._vectors.norm(dim=1).argsort(descending=True, stable=True)
+            self._items, self._vectors = self._items[order], self._vectors[order]
+            self._exact = _LONGEST_ITEMS
+
+    @cached_property
+    def _clusters(self) -> Any:
+        import faiss
+
+        vectors = self._vectors[self._exact :].numpy()
+        count = math.ceil(len(vectors) / _ITEMS_A_CLUSTER)
+        index = faiss.index_factory(
+            vectors.shape[1], f"IVF{count},Flat", faiss.METRIC_INNER_PRODUCT
+        )
+        index.cp.niter, index.cp.min_points_per_centroid, index.cp.max_points_per_centroid = (
+            5,
+            1,
+            32,
+        )
+        index.train(vectors)
+        index.add(vectors)
+        index.nprobe = _READ_ITEMS // _ITEMS_A_CLUSTER
+        return index
+
+    def top(self, queries: Tensor, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """Items and their inner products, each [queries, `count` at most]. Item 0 pads."""
+        exact, count = self._vectors[: self._exact], min(count, self._exact)
+        blocks = queries.split(users_a_batch(len(exact), None))
+        found = [largest(inner_products(block, exact), count) for block in blocks]
+        scores, places = (torch.cat(parts) for parts in zip(*found, strict=True))
+        if self._exact < len(self._items):
+            more, others = map(torch.from_numpy, self._clusters.search(queries.numpy(), count))
+            scores, order = torch.cat([scores, more], 1).topk(count)
+            places = torch.cat([places, others + self._exact], 1).gather(1, order)
+        return self._items[places].numpy(), scores.numpy()
