@@ -9,13 +9,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-import pandas as pd
 import psutil
 import yaml
 
 from benchmarks.paper_size import PERSONA_WIDTH, WORDS, write_pair
-from recbole_multitap import load_run
 
 MULTITAP = ("-m", "recbole_multitap")
 _UNTIL_FIRST_STEP = """
@@ -41,6 +38,23 @@ class Cost:
 
     seconds: float
     gigabytes: float | None = None
+
+
+def cell(cost: Cost | None) -> str:
+    if cost is None:
+        return ""
+    seconds = f"{cost.seconds:.1f} s" if cost.seconds >= 0.25 else f"{1000 * cost.seconds:.0f} ms"
+    return seconds + (f", {cost.gigabytes:.1f} GB" if cost.gigabytes else "")
+
+
+def print_costs(costs: dict[str, dict[str, Cost]]) -> None:
+    """A table of `costs` by size and then by name, with the growth from size 1 to size 10."""
+    print(f"\n| | {' | '.join(costs)} | 10 over 1 |\n|---|{'--:|' * (len(costs) + 1)}")
+    for name in max(costs.values(), key=len, default={}):
+        one, ten = (costs.get(size, {}).get(name) for size in ("1", "10"))
+        growth = f"{ten.seconds / one.seconds:.1f}" if one and ten else ""
+        cells = (cell(found.get(name)) for found in costs.values())
+        print(f"| {name} | {' | '.join(cells)} | {growth} |")
 
 
 def cost_of(folder: Path, *arguments: str, status: int = 0) -> Cost:
@@ -78,7 +92,7 @@ def write_encoder(path: Path, words: list[str], width: int) -> str:
     return str(path)
 
 
-def write_config(folder: Path, scale: float | None) -> None:
+def write_config(folder: Path, scale: float | str | None) -> None:
     """For the demo, or for synthetic data at `scale` times the paper's size."""
     config: dict[str, object] = {"extends": "demo"}
     if scale:
@@ -128,12 +142,10 @@ def measure(folder: Path, scale: float | None) -> Iterator[tuple[str, Cost]]:
     if (scale or 0) > 1:
         return
     yield "`run`, to early stopping", command("run", "--output_dir=whole")
-    yield "  its four stages", Cost(_training(stages("whole")))
-    yield "`run` MultiTAPPlus, cold", command("run", "--model=MultiTAPPlus", "--output_dir=plus")
-    yield "  its training", Cost(_training(stages("plus")))
-    yield "  its validation and test rankings, Plus", Cost(stages("plus")["evaluate"])
-    yield "`recommend`, one user, Plus", cost_of(folder, *MULTITAP, "recommend", "plus", "--user=1")
-    yield from _freshness(folder, scale)
+    yield "  its four stages", Cost(training_seconds(stages("whole")))
+    if not scale:
+        replay = ("--models=MultiTAPPlus", "--split.cutoff=1998-03-01", "--seeds=1", "--periods=4")
+        yield "`backtest`, one seed", command("backtest", *replay)
     yield "RecBole-CDR's entry point, 1 epoch", cost_of(folder, "-c", _CDR_ENTRY_POINT)
     yield "RecBole-CDR's entry point, finished", cost_of(folder, "-c", _CDR_ENTRY_POINT)
     studies = {
@@ -146,32 +158,5 @@ def measure(folder: Path, scale: float | None) -> Iterator[tuple[str, Cost]]:
         yield f"`{name}`, finished", command(name, *arguments, "--epochs=1")
 
 
-def _freshness(folder: Path, scale: float | None) -> Iterator[tuple[str, Cost]]:
-    """Of the MultiTAPPlus run in `plus`."""
-
-    def command(*arguments: str) -> Cost:
-        return cost_of(folder, *MULTITAP, *arguments)
-
-    # The first update also takes in the held-out parts, whose titles may need encoding.
-    command("update", "plus", "--output_dir=monday")
-    split, random, files = load_run(folder / "monday").contents.split, np.random.default_rng(0), []
-    for half in split.domains.values():
-        known = half.interactions
-        users, items = (random.choice(known[kind], len(known) // 100) for kind in ("user", "item"))
-        new = {"user_id": half.users[users], "item_id": half.items.index[items]}
-        table = pd.DataFrame(new | {"timestamp": known.timestamp.max() + 3600})
-        table.to_csv(folder / f"new_{half.name}.csv", index=False)
-        files.append(f"--interactions={half.name}=new_{half.name}.csv")
-    table[:5].assign(user_id="visitor", domain=half.name).to_csv(folder / "basket.csv", index=False)
-    yield "`update`, 1% new events", command("update", "monday", *files, "--output_dir=tuesday")
-    basket = ("recommend", "tuesday", "--history=basket.csv")
-    yield "`recommend --history`", command(*basket)
-    yield "`recommend --history --reasons`", command(*basket, "--reasons")
-    yield "`similar`", command("similar", "tuesday", f"--item={table.item_id[0]}")
-    if not scale:
-        replay = ("--config_files=c.yaml", "--models=MultiTAPPlus", "--split.cutoff=1998-03-01")
-        yield "`backtest`, one seed", command("backtest", *replay, "--seeds=1", "--periods=4")
-
-
-def _training(seconds: dict[str, float]) -> float:
+def training_seconds(seconds: dict[str, float]) -> float:
     return sum(cost for stage, cost in seconds.items() if stage not in ("prepare", "evaluate"))

@@ -1,5 +1,6 @@
 """A synthetic pair at the size of the paper's Elec → Home, or at a multiple of it."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,6 +17,9 @@ from recbole_multitap.runs.settings import load_settings
 USERS = 7_274
 # Items, then training, validation and test rows, from the paper's Table 2.
 SIZES = {"source": (58_461, 141_868, 17_695, 20_958), "target": (59_668, 126_234, 21_123, 24_545)}
+MILLION = "million"
+# Each of the two domains has half of 20 million interactions.
+_MILLION = (1_000_000, 200_000, 9_800_000, 80_000, 120_000)
 CATEGORIES, WORDS, PERSONA_WIDTH, ITEM_WIDTH = 25, 30_000, 3_072, 512
 CUTOFF, YEAR = 1_546_300_800, 365 * 86_400
 
@@ -33,13 +37,15 @@ def choose_items(random: np.random.Generator, users: np.ndarray, n_items: int) -
 
 
 def write_domain(
-    folder: Path, name: str, scale: float, random: np.random.Generator
+    folder: Path, name: str, sizes: Sequence[int], random: np.random.Generator
 ) -> dict[str, str]:
-    n_users, n_items, train, valid, test = (round(scale * n) for n in (USERS, *SIZES[name]))
+    """`sizes` are the users, and then as in `SIZES`."""
+    n_users, n_items, train, valid, test = sizes
     # Every user and item occurs, and test - valid users have an odd number of later rows.
     activity = random.lognormal(0, 0.8, n_users)
     early = 1 + random.multinomial(train - n_users, activity / activity.sum())
-    later = 2 * (1 + random.multinomial(valid - n_users, activity / activity.sum()))
+    least = int(valid >= n_users)
+    later = 2 * (least + random.multinomial(valid - least * n_users, activity / activity.sum()))
     later[: test - valid] += 1
     users = np.concatenate([np.repeat(np.arange(n_users), counts) for counts in (early, later)])
     items = choose_items(random, users, n_items)
@@ -72,10 +78,13 @@ def write_domain(
     return {"dataset": name} | {kind: str(folder / f"{name}.{kind}.csv") for kind in tables}
 
 
-def write_pair(folder: Path, scale: float = 1) -> dict[str, object]:
-    """Write both domains at `scale` times the paper's size, and return settings that name them."""
-    random = np.random.default_rng(0)
-    domains = {f"{name}_domain": write_domain(folder, name, scale, random) for name in SIZES}
+def write_pair(folder: Path, scale: float | str = 1) -> dict[str, object]:
+    """Write both domains at `scale` times the paper's size, or at that of a `MILLION` users, and
+    return settings that name them."""
+    random, domains = np.random.default_rng(0), {}
+    for name, paper in SIZES.items():
+        sizes = _MILLION if scale == MILLION else [round(float(scale) * n) for n in (USERS, *paper)]
+        domains[f"{name}_domain"] = write_domain(folder, name, sizes, random)
     # Every item is then a candidate, as in the paper.
     split = {"cutoff": "2019-01-01", "protocol": "paper"}
     return domains | {"split": split, "data_path": str(folder / "prepared")}

@@ -16,13 +16,7 @@ from tempfile import TemporaryDirectory
 import torch
 
 from benchmarks.against_stock import compare_with_stock
-from benchmarks.commands import Cost, measure
-
-
-def cell(cost: Cost | None) -> str:
-    if cost is None:
-        return ""
-    return f"{cost.seconds:.1f} s" + (f", {cost.gigabytes:.1f} GB" if cost.gigabytes else "")
+from benchmarks.commands import Cost, cell, measure, print_costs
 
 
 def main() -> None:
@@ -37,12 +31,7 @@ def main() -> None:
             for name, cost in measure(Path(folder), None if size == "demo" else float(size)):
                 found[name] = cost
                 print(f"{size}: {name}: {cell(cost)}", file=sys.stderr)
-    print(f"\n| | {' | '.join(costs)} | 10 over 1 |\n|---|{'--:|' * (len(costs) + 1)}")
-    for name in max(costs.values(), key=len, default={}):
-        one, ten = (costs.get(size, {}).get(name) for size in ("1", "10"))
-        growth = f"{ten.seconds / one.seconds:.1f}" if one and ten else ""
-        cells = (cell(found.get(name)) for found in costs.values())
-        print(f"| {name} | {' | '.join(cells)} | {growth} |")
+    print_costs(costs)
     if stock_epoch and "1" in costs:
         epochs = costs["1"]["  its four stages"].seconds / stock_epoch
         print(f"\nMulti-TAP's four stages take as long as {epochs:.1f} stock LightGCN epochs.")

@@ -4,6 +4,7 @@ import glob
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -48,9 +49,15 @@ def open_database(scratch: Path) -> Iterator[duckdb.DuckDBPyConnection]:
 
 def memory_database() -> duckdb.DuckDBPyConnection:
     """A database that writes nothing, for tables that are read into memory anyway."""
-    database = duckdb.connect(config={"autoinstall_known_extensions": False, "temp_directory": ""})
+    database = _memory_engine(os.getpid()).cursor()
     database.execute("SET enable_progress_bar = false")
     return database
+
+
+@cache
+def _memory_engine(process: int) -> duckdb.DuckDBPyConnection:
+    """Starting one takes longer than a request. A forked `process` lacks its parent's threads."""
+    return duckdb.connect(config={"autoinstall_known_extensions": False, "temp_directory": ""})
 
 
 def sql_text(text: object) -> str:

@@ -21,7 +21,7 @@ from dataset_prep.split import items as item_rules
 from dataset_prep.split.seeding import seeded_hash
 from dataset_prep.store.folder import PARTS
 
-MOST_KEPT_ROWS = 5_000_000
+MOST_KEPT_ROWS = 20_000_000
 # Less from a domain that lies on disk, so that its preparation stays within 4 GB.
 MOST_ROWS_FROM_DISK = 2_000_000
 MOST_OTHER_USERS = 10_000

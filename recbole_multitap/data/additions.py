@@ -13,6 +13,7 @@ from dataset_prep.config.domain import INTERACTION_COLUMNS, ITEM_COLUMNS
 from dataset_prep.split.availability import DATES, is_available
 from recbole_multitap.data.dataset import ITEM_FACTS
 from recbole_multitap.data.loading import DomainTables, numbered_split
+from recbole_multitap.data.lookup import numbers_in
 from recbole_multitap.data.split import LOW_RATED, DomainSplit, Split
 
 log = logging.getLogger("multitap")
@@ -131,34 +132,41 @@ def with_history(
     Returns:
         That split, and the numbers of the users whose history holds a known item.
     """
-    halves = split.domains.values()
-    tables = [_of_known_items(half, history[half.name].interactions, users) for half in halves]
-    having = pd.Index(pd.concat([table.user_id for table in tables]).unique(), dtype=object)
     known = split.target.users
-    visitors = having[known.get_indexer(having) < 0]
-    everyone = known.append(visitors) if len(visitors) else known
-    asked = everyone.get_indexer(users)
+    asked = numbers_in(known, users)
+    halves = list(split.domains.values())
+    tables = [_of_known_items(half, history[half.name].interactions, users) for half in halves]
+    having = pd.unique(np.concatenate([table["user"] for table in tables]))
+    visitors = having[asked[having] < 0]
+    asked[visitors] = len(known) + np.arange(len(visitors))
+    everyone = known.append(users[visitors]) if len(visitors) else known
 
-    def extended(half: DomainSplit, new: pd.DataFrame) -> DomainSplit:
-        own = half.interactions[half.interactions["user"].isin(asked)]
-        is_early = own.part.isin(["train", LOW_RATED["train"]]) & ~own.hidden
-        new = new.assign(user=everyone.get_indexer(new.user_id), learnt=False)
-        early = pd.concat([own[is_early], new.drop(columns=["user_id", "item_id"])])
-        early = kept_events(early, ["user", "item"], min_rating, half.repeats)
-        both = pd.concat([early, own[~is_early]]).sort_values("user", kind="stable")
-        return replace(half, users=everyone, interactions=both.reset_index(drop=True))
+    def extended(half: DomainSplit, new: dict[str, np.ndarray]) -> DomainSplit:
+        own = half.of_users(np.sort(asked[asked >= 0]))
+        if len(new["user"]):
+            events = pd.DataFrame(new | {"user": asked[new["user"]], "learnt": False})
+            is_early = own.part.isin(["train", LOW_RATED["train"]]) & ~own.hidden
+            early = pd.concat([own[is_early], events]) if len(own) else events
+            early = kept_events(early, ["user", "item"], min_rating, half.repeats)
+            both = pd.concat([early, own[~is_early]]) if len(own) else early
+            own = both.sort_values("user", kind="stable", ignore_index=True)
+        return replace(half, users=everyone, interactions=own)
 
-    return split.with_domains(map(extended, halves, tables)), everyone.get_indexer(having)
+    return split.with_domains(map(extended, halves, tables)), asked[having]
 
 
-def _of_known_items(half: DomainSplit, events: pd.DataFrame, users: pd.Index) -> pd.DataFrame:
-    events = events[events.user_id.isin(users)]
-    events = events.assign(item=half.items.index.get_indexer(events.item_id))
-    unknown = events.item_id[events["item"] < 0]
-    if len(unknown):
+def _of_known_items(
+    half: DomainSplit, events: pd.DataFrame, users: pd.Index
+) -> dict[str, np.ndarray]:
+    """The columns of the `events` of `users`, where `user` is a place among those."""
+    places, items = users.get_indexer(events.user_id), numbers_in(half.items.index, events.item_id)
+    is_unknown = (places >= 0) & (items < 0)
+    if is_unknown.any():
         log.warning(
             "%d of the history's %d items in %s are unknown to the run, such as '%s', and play no "
             "part. An update adds items.",
-            *(len(unknown), len(events), half.name, unknown.iloc[0]),
+            *(is_unknown.sum(), (places >= 0).sum(), half.name, events.item_id[is_unknown].iloc[0]),
         )
-    return events[events["item"] > 0]
+    columns = {name: events[name].to_numpy(float) for name in ("timestamp", "rating")}
+    columns |= {"user": places, "item": items}
+    return {name: values[(places >= 0) & (items > 0)] for name, values in columns.items()}

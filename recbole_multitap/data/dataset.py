@@ -10,6 +10,7 @@ import pandas as pd
 from scipy import sparse
 
 from dataset_prep.config.preparation import roles
+from recbole_multitap.data.lookup import numbers_in
 
 # What a model may read of an item.
 ITEM_FACTS = ["title", "category", "brand", "price", "average_rating"]
@@ -172,7 +173,7 @@ class Dataset:
 
     def numbers(self, user_ids: pd.Index) -> np.ndarray:
         """The number of each of `user_ids`, or 0 for an unknown one."""
-        return self.target.users.get_indexer(user_ids).clip(min=0)
+        return numbers_in(self.target.users, user_ids).clip(min=0)
 
 
 def interaction_matrix(

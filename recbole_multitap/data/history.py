@@ -36,9 +36,32 @@ class History:
         return pd.Series(self.age).groupby(self.interactions[column].to_numpy())
 
     @cached_property
+    def users(self) -> np.ndarray:
+        return self.interactions["user"].to_numpy()
+
+    @cached_property
+    def items(self) -> np.ndarray:
+        return self.interactions["item"].to_numpy()
+
+    @cached_property
+    def idle(self) -> np.ndarray:
+        """[users]: the age of each one's latest interaction, or infinity."""
+        ages = np.full(self.shape[0], np.inf)
+        np.minimum.at(ages, self.users, self.age)
+        return ages
+
+    @cached_property
     def age_for_user(self) -> np.ndarray:
         """Counted from the user's own latest interaction."""
-        return self.age - self.ages_by("user").transform("min").to_numpy()
+        return self.age - self.idle[self.users]
+
+    @property
+    def visits(self) -> np.ndarray:
+        """[users]: at how many distinct times each has interactions."""
+        order = np.lexsort((self.age, self.users))
+        users, ages = self.users[order], self.age[order]
+        is_new = (np.diff(users, prepend=-1) != 0) | (np.diff(ages, prepend=-1) != 0)
+        return np.bincount(users[is_new], minlength=self.shape[0])
 
     def matrix(self, weights: np.ndarray | float = 1.0) -> sparse.csr_array:
         """Users by items, with `weights` for the interactions."""

@@ -1,10 +1,17 @@
-"""Entries of a sparse matrix at given columns of each row."""
+"""Look-ups whose time follows what is asked, and not the size of what is searched."""
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
 # Few enough for their table to stay in the processor's cache.
 _ROWS_A_PASS = 16
+
+
+def numbers_in(known: pd.Index, ids: pd.Index | pd.Series) -> np.ndarray:
+    """The place of each of `ids` in `known`, or -1."""
+    # With another type of text, pandas would convert and hash all of `known` at each call.
+    return known.get_indexer(pd.Index(ids, dtype=known.dtype))
 
 
 def values_at(matrix: sparse.csr_array, columns: np.ndarray) -> np.ndarray:

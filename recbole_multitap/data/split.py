@@ -21,6 +21,17 @@ LOW_RATED = {"train": "low_rated_early", "test": "low_rated_late"}
 _COLUMNS = ["user", "item", "timestamp", "rating"]
 
 
+def _places(interactions: pd.DataFrame, users: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The rows of `users` in `interactions` that are in their order, and whose each is."""
+    numbers = interactions["user"].to_numpy()
+    # With another type, the whole column would be converted.
+    asked = np.asarray(users, numbers.dtype)
+    starts = numbers.searchsorted(asked)
+    lengths = numbers.searchsorted(asked, "right") - starts
+    places = np.repeat(starts - lengths.cumsum() + lengths, lengths) + np.arange(lengths.sum())
+    return places, np.repeat(np.arange(len(users)), lengths)
+
+
 @dataclass(frozen=True)
 class DomainSplit:
     """One domain with all its parts. Users and items that the `Dataset` lacks are numbered last.
@@ -56,7 +67,7 @@ class DomainSplit:
             last = max(np.flatnonzero(self.items.candidate).max(initial=0), learnt.max())
             object.__setattr__(self, "n_items", 1 + int(last))
 
-    @property
+    @cached_property
     def candidates(self) -> np.ndarray:
         return self.items.candidate.to_numpy(bool)[: self.n_items]
 
@@ -75,7 +86,20 @@ class DomainSplit:
 
     def owned(self, parts: Collection[str]) -> sparse.csr_array:
         """`matrix`, with the items that `split.min_rating` filtered out of those parts."""
-        return self.matrix([*parts, *(LOW_RATED[part] for part in parts if part in LOW_RATED)])
+        key = frozenset([*parts, *(LOW_RATED[part] for part in parts if part in LOW_RATED)])
+        if key not in self._owned:
+            self._owned[key] = self.matrix(key)
+        return self._owned[key]
+
+    @cached_property
+    def _owned(self) -> dict[frozenset[str], sparse.csr_array]:
+        """Kept, since every request asks for one."""
+        return {}
+
+    @cached_property
+    def last_time(self) -> float:
+        """That of its latest interaction, or NaN."""
+        return self.interactions.timestamp.max()
 
     @cached_property
     def visible(self) -> pd.DataFrame:
@@ -84,14 +108,16 @@ class DomainSplit:
             (self.interactions.part == "train") & ~self.interactions.hidden, _COLUMNS
         ]
 
+    def of_users(self, users: np.ndarray) -> pd.DataFrame:
+        """The interactions of the numbers `users`, in all parts."""
+        return self.interactions.take(_places(self.interactions, users)[0]).reset_index(drop=True)
+
     def history(self, users: np.ndarray) -> pd.DataFrame:
         """This domain's table in a `Query` for the numbers `users`."""
-        numbers = self.visible["user"].to_numpy()
-        starts = numbers.searchsorted(users)
-        lengths = numbers.searchsorted(users, "right") - starts
-        places = np.repeat(starts - lengths.cumsum() + lengths, lengths) + np.arange(lengths.sum())
-        history = self.visible.take(places).assign(user=np.repeat(np.arange(len(users)), lengths))
-        return history[history["item"] < self.n_items].reset_index(drop=True)
+        places, owners = _places(self.visible, users)
+        columns = {name: self.visible[name].to_numpy()[places] for name in _COLUMNS}
+        is_known = columns["item"] < self.n_items
+        return pd.DataFrame({n: v[is_known] for n, v in (columns | {"user": owners}).items()})
 
     def training(self, users: pd.Index) -> Domain:
         """What models may see of it, for the `Dataset`'s `users`."""

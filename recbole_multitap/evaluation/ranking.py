@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
+from functools import lru_cache
 
 import numpy as np
 import torch
@@ -74,6 +75,13 @@ class VectorScorer:
         return inner_products(self.users[users.to(self.users.device)], self.items)
 
 
+@lru_cache(4)
+def _tie_breaks(seed: int, n_items: int, n_users: int) -> tuple[Tensor, Tensor]:
+    random = np.random.default_rng(seed)
+    order, offsets = random.permutation(n_items), random.integers(n_items, size=n_users)
+    return torch.from_numpy(order).int(), torch.from_numpy(offsets).int()
+
+
 class Ranker:
     """Ranks the candidates, less each user's own items.
 
@@ -100,15 +108,12 @@ class Ranker:
     ) -> None:
         self._only_seen = only_seen
         self.n_items = n_items = len(candidates)
-        self._seen = seen[:, :n_items]
+        self._seen = seen
         self._candidates = candidates
         self._barred = torch.from_numpy(np.flatnonzero(~candidates))
         self.batch = users_a_batch(n_items, scores_a_batch)
-        random = np.random.default_rng(seed)
-        self._tie_order = torch.from_numpy(random.permutation(n_items)).int()
-        self._tie_offsets = torch.from_numpy(random.integers(n_items, size=seen.shape[0])).int()
-        if n_known is not None:
-            self._tie_offsets[n_known:] = self._tie_offsets[0]
+        self._tie_order, offsets = _tie_breaks(seed, n_items, n_known or seen.shape[0])
+        self._tie_offsets = torch.cat([offsets, offsets[:1].expand(seen.shape[0] - len(offsets))])
 
     def top(self, scorer: Scorer, users: np.ndarray, k: int) -> Top:
         """The best `k` items of the numbers `users`, with their scores."""
@@ -134,7 +139,7 @@ class Ranker:
         return torch.cat(lists).numpy()
 
     def _leave_out(self, scores: Tensor, users: np.ndarray) -> Tensor:
-        seen = self._seen[users].tocoo()
+        seen = self._seen[users][:, : self.n_items].tocoo()
         own = torch.from_numpy(seen.row).long(), torch.from_numpy(seen.col).long()
         if self._only_seen:
             scores, everything = torch.full_like(scores, -torch.inf), scores
@@ -174,7 +179,7 @@ class Ranker:
     ) -> Top:
         """From the `shortlist`. For a user to whom that leaves too few, or with none, every item
         that may be listed is scored."""
-        seen = self._seen[users]
+        seen = self._seen[users][:, : self.n_items]
         if self._only_seen:
             shortlist = scorer.shortlist(users, padded(seen, seen.indices.astype(np.int64)))
         top, best = np.zeros((len(users), k), np.int64), np.full((len(users), k), -np.inf, "f4")

@@ -52,7 +52,7 @@ class Serving(RetrievingScorer):
 
     def with_histories(self, split: Split, users: np.ndarray) -> "Serving":
         """On a `split` in which the numbers `users` have a history that came with the request."""
-        basis = np.resize(self.basis.astype(object), len(split.target.users))
+        basis = np.resize(self.basis.astype(object, copy=False), len(split.target.users))
         basis[users] = np.where(self.model.covers(split.query(users)), HISTORY, POPULAR)
         return Serving(self.model, split, basis)
 

@@ -41,7 +41,8 @@ def write_contents(
         tested: The lists that were tested, by segment.
     """
     split = serving.split
-    profiles = model.profiles(split.query())
+    # Any other model works out a user's when it is asked, from the data that it then has.
+    profiles = model.profiles(split.query()) if model.has_id_weights else {}
     for role, domain in split.domains.items():
         if domain.name in profiles:
             texts = profiles[domain.name].reindex(columns=_PROFILE).rename_axis("user_id")
@@ -154,6 +155,10 @@ class Contents:
             return self.fitted_model
         return Frozen(self.fitted_model).update(self.split.dataset)
 
+    @cached_property
+    def serving(self) -> Serving:
+        return Serving(self.model, self.split, self.users.basis.to_numpy(object))
+
     @property
     def model_files(self) -> list[str]:
         """The names of the files that hold the model's state and its personas."""
@@ -177,20 +182,17 @@ class Contents:
 
     def profile(self, role: str, user: str) -> dict[str, Any] | None:
         """The `user`'s writer, levels, personas and attention in one domain, if there are any."""
-        if self.record.get("updated") and not isinstance(self.model, Frozen):
-            # They follow the data, and working out everyone's would slow each update.
-            found = self._profiles.get(self.split.domains[role].name, pd.DataFrame())
+        if f"{role}_personas.parquet" not in self.record["files"] or (
+            self.record.get("updated") and not isinstance(self.model, Frozen)
+        ):
+            query = self.split.query(self.users.index.get_indexer([user]))
+            profiles = {} if self.model.has_id_weights else self.model.profiles(query)
+            found = profiles.get(self.split.domains[role].name, pd.DataFrame())
             return {"attention": {}} | found.loc[user].to_dict() if user in found.index else None
-        if f"{role}_personas.parquet" not in self.record["files"]:
-            return None
         found = self._table(f"{role}_personas", filters=[("user_id", "==", user)])
         if found.empty:
             return None
         return {"attention": {}} | found[_PROFILE].iloc[0].dropna().map(json.loads).to_dict()
-
-    @cached_property
-    def _profiles(self) -> dict[str, pd.DataFrame]:
-        return self.model.profiles(self.split.query())
 
     def _table(self, name: str, **options: Any) -> pd.DataFrame:
         return pd.read_parquet(self.folder / f"{name}.parquet", **options)

@@ -296,8 +296,7 @@ class Run:
 
     @property
     def _serving(self) -> Serving:
-        contents = self.contents
-        return Serving(contents.model, contents.split, contents.users.basis.to_numpy(object))
+        return self.contents.serving
 
 
 def load_run(path: str | Path) -> Run:

@@ -222,7 +222,7 @@ def last_time(contents: Contents) -> float:
     """The time in seconds up to which a run reaches, or NaN if its data has no times."""
     halves = contents.split.domains.values()
     as_of = contents.record.get("updated", {}).get("seconds")
-    return pd.Series([as_of, *(h.interactions.timestamp.max() for h in halves)], dtype=float).max()
+    return pd.Series([as_of, *(h.last_time for h in halves)], dtype=float).max()
 
 
 def _date(seconds: float) -> str:

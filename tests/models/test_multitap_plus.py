@@ -93,7 +93,7 @@ def test_features_match_a_plain_reading_of_the_interactions(titled):
     np.testing.assert_allclose(pair["neighbour_votes"], tastes @ tastes[4] @ rows, rtol=1e-4)
 
     levels = extractor.target.levels
-    own = levels.texts(target.interactions, target.active).levels[4]["price"]
+    own = levels.entries(target.interactions)[4]["price"]
     number = {"Low": 1, "Middle": 2, "High": 3}
     for item in range(1, 46):
         category, level = levels.items.category[item], levels.items.price_bin[item]

@@ -49,9 +49,27 @@ def unit_rows(matrix: Matrix, norm: int = 2) -> Matrix:
         >>> unit_rows(np.array([[3.0, 4.0], [0.0, 0.0]])).tolist()
         [[0.6, 0.8], [0.0, 0.0]]
     """
-    lengths = (abs(matrix) ** norm).sum(1) ** (1 / norm)
-    scaled = matrix / np.where(lengths > 0, lengths, 1)[:, None]
-    return scaled if isinstance(matrix, np.ndarray) else sparse.csr_array(scaled)
+    if isinstance(matrix, np.ndarray):
+        lengths = (abs(matrix) ** norm).sum(1) ** (1 / norm)
+        return matrix / np.where(lengths > 0, lengths, 1)[:, None]
+    rows = matrix.tocsr()
+    sums = with_values(rows, abs(rows.data) ** norm).sum(1)
+    return weighted_rows(rows, np.where(sums > 0, sums, 1) ** (-1 / norm))
+
+
+def with_values(matrix: sparse.csr_array, values: np.ndarray) -> sparse.csr_array:
+    """`matrix` with other `values`. SciPy's own arithmetic sorts or converts it first."""
+    return sparse.csr_array((values, matrix.indices.copy(), matrix.indptr.copy()), matrix.shape)
+
+
+def weighted_rows(matrix: sparse.csr_array, weights: np.ndarray) -> sparse.csr_array:
+    """Each row of `matrix` times its one of `weights`."""
+    return with_values(matrix, matrix.data * weights.repeat(np.diff(matrix.indptr)))
+
+
+def weighted_columns(matrix: sparse.csr_array, weights: np.ndarray) -> sparse.csr_array:
+    """Each column of `matrix` times its one of `weights`."""
+    return with_values(matrix, matrix.data * weights[matrix.indices])
 
 
 def cosines(vectors: Tensor, items: np.ndarray, is_meant: np.ndarray | bool = True) -> Tensor:

@@ -46,18 +46,19 @@ class Collaborative:
 
 def _factors(recent: sparse.csr_array) -> np.ndarray:
     # Only now, since it takes a second and serving does not need it.
-    from sklearn.utils.extmath import randomized_svd
+    from sklearn.utils.extmath import randomized_range_finder
 
     by_user, by_item = (
         sparse.diags_array((recent.sign().sum(axis) + prior) ** -0.35)
         for axis, prior in ((1, 1), (0, 3))
     )
     weighted = (by_user @ recent @ by_item).astype("f4")
-    _, values, axes = randomized_svd(weighted, RANKS[-1], n_iter=2, transpose=False, random_state=0)
-    # What an item with no user has is rounding error, which a cosine would blow up.
-    axes *= recent.sum(0) > 0
-    # Twice weighted by item, so that a plain sum of rows folds a history in.
-    return np.ascontiguousarray(by_item @ axes.T * values, "f4")
+    basis = randomized_range_finder(weighted, size=RANKS[-1] + 10, n_iter=2, random_state=0)
+    projected = weighted.T @ basis
+    # The library's last step, an SVD of this long matrix, takes several times all the rest.
+    turn = np.linalg.eigh(projected.T.astype(float) @ projected)[1][:, ::-1][:, : RANKS[-1]]
+    # Weighted by item once more, so that a plain sum of rows folds a history in.
+    return by_item.astype("f4") @ projected @ turn.astype("f4")
 
 
 def _cosines(chosen: sparse.csr_array, n_target: int) -> sparse.csr_array:

@@ -19,8 +19,7 @@ _PRIOR_WEIGHT = 0.3
 
 def demand_features(history: History) -> dict[str, np.ndarray]:
     """Each is [items], from the `history` of all users. It is void for an item with none."""
-    users, items = (history.interactions[column].to_numpy() for column in ("user", "item"))
-    age, n_items = history.age, history.shape[1]
+    users, items, age, n_items = history.users, history.items, history.age, history.shape[1]
     weights = 1 / (1 + age / _HALF_LIFE)
 
     def log_age(ages: pd.Series) -> np.ndarray:

@@ -26,14 +26,13 @@ _IN_ANY_DOMAIN = ("had", "item_votes")
 
 
 def sample_examples(
-    window: Window, extractor: FeatureExtractor, pruning: bool, random: np.random.Generator
+    window: Window, extractor: FeatureExtractor, random: np.random.Generator
 ) -> dict[str, Tensor]:
     """An example for each sampled user: up to `POSITIVES` of their labels, then `NEGATIVES` items.
 
     Args:
         window: The cutoff.
         extractor: Of what is known at it.
-        pruning: Whether features are pruned.
         random: Draws the users and the items.
 
     Returns:
@@ -66,9 +65,9 @@ def sample_examples(
     ]
     proposal = _proposal(extractor.target, window.available)
     prior = proposal.clamp(min=1e-20).log().numpy()
-    retriever = Retriever(extractor, window.available, prior) if pruning else None
+    retriever = Retriever(extractor, window.available, prior) if extractor.pruning else None
     blocks = []
-    for block in features.blocks(np.arange(len(users))):
+    for block in features.blocks(np.arange(len(users)), extractor.pruning):
         labelled, own = torch.from_numpy(positives[:, users[block]]), taken[users[block]]
         if retriever:
             pruned = PrunedFeatures(features, slice(block[0], block[-1] + 1))

@@ -74,9 +74,9 @@ class Features:
     user: Tensor
     item: Tensor
 
-    def blocks(self, users: np.ndarray) -> Iterator[np.ndarray]:
-        """Few enough of `users` at a time to hold all their features."""
-        size = int(np.clip(_PAIRS_A_BLOCK // self.item.shape[1], 32, 256))
+    def blocks(self, users: np.ndarray, pruned: bool = False) -> Iterator[np.ndarray]:
+        """Few enough of `users` at a time to hold all their features, `pruned` or not."""
+        size = 512 if pruned else int(np.clip(_PAIRS_A_BLOCK // self.item.shape[1], 32, 256))
         return (users[start : start + size] for start in range(0, len(users), size))
 
     @torch.no_grad()

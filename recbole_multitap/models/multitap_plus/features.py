@@ -1,19 +1,18 @@
 """All that the domains' interactions say, at one moment, of any user and each target item."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from functools import cached_property
 
 import numpy as np
-import pandas as pd
 import torch
 from scipy import sparse
 from torch import Tensor
 
-from dataset_prep.personas.database import CATEGORY_CRITERIA, CRITERIA, ITEM_CRITERIA
+from dataset_prep.personas.database import CATEGORY_CRITERIA, ITEM_CRITERIA
 from recbole_multitap.data.dataset import Dataset, Domain
 from recbole_multitap.data.history import Clock, History
 from recbole_multitap.data.query import Query
-from recbole_multitap.models.layers.sparse import unit_rows
+from recbole_multitap.models.layers.sparse import unit_rows, weighted_columns
 from recbole_multitap.models.multitap_plus.collaborative import Collaborative
 from recbole_multitap.models.multitap_plus.content import Content
 from recbole_multitap.models.multitap_plus.demand import demand_features
@@ -24,7 +23,7 @@ from recbole_multitap.models.multitap_plus.factors import (
 )
 from recbole_multitap.models.multitap_plus.feature_table import HALF_LIVES, VERSION, feature_table
 from recbole_multitap.models.multitap_plus.graph import Graph
-from recbole_multitap.models.multitap_plus.levels import Levels
+from recbole_multitap.models.multitap_plus.levels import ByCategory, Levels
 from recbole_multitap.models.multitap_plus.repeats import Repeats
 
 # In the units of `Clock`.
@@ -47,7 +46,7 @@ class DomainStatistics:
         self.repeats = Repeats(history) if domain.repeats else None
         distinct = self.distinct(history)
         self.recent, buyers = distinct.matrix(_fade(distinct.age)), domain.matrix.sum(0).clip(min=1)
-        self.rarity = sparse.diags_array(buyers**-0.25)
+        self.rarity = buyers**-0.25
         # How active an item's users are. Heavy and casual users choose apart.
         activity = np.log1p(self.recent.sum(1))
         self.audience = domain.matrix.T @ activity / buyers
@@ -69,38 +68,42 @@ class DomainStatistics:
         history = self.distinct(history)
         return history.matrix(_fade(history.age_for_user))
 
-    def profiles(self, history: History) -> dict[str, np.ndarray | sparse.csr_array]:
-        """The users' side of each pair feature that every domain has."""
-        plain, recent = self.distinct(history).matrix(), self.recent_items(history)
-        recent_tastes = unit_rows(recent @ self.rarity)
+    def profiles(
+        self, history: History, recent: sparse.csr_array
+    ) -> dict[str, np.ndarray | sparse.csr_array]:
+        """The users' side of each pair feature that every domain has, from their `history` and
+        its `recent_items`."""
+        plain = self.distinct(history).matrix()
+        recent_tastes = unit_rows(weighted_columns(recent, self.rarity))
         return {
             "title_profile": unit_rows(plain @ self.content.vectors),
             "recent_title_profile": unit_rows(recent @ self.content.vectors),
             "words": unit_rows(recent @ self.content.words),
             "brand": unit_rows(recent) @ self.content.brands,
-            "neighbour_votes": unit_rows(plain @ self.rarity),
+            "neighbour_votes": unit_rows(weighted_columns(plain, self.rarity)),
             "recent_neighbour_votes": recent_tastes,
             "neighbour_brand_votes": recent_tastes,
         }
 
-    def user_features(self, history: History, levels: pd.DataFrame) -> dict[str, np.ndarray]:
+    def user_features(self, history: History, levels: ByCategory) -> dict[str, np.ndarray]:
         """Of the users of `history`, whose `levels` are by category."""
-        users, ages = range(history.shape[0]), history.ages_by("user")
-        history = self.distinct(history)
-        counts = history.matrix().sum(1)
-        shares = unit_rows(self.recent_items(history), 1)
-        when_chosen = (self.first_age[history.interactions["item"]] - history.age).clip(min=0)
-        overall = self.levels.overall(levels, len(users))
+        n_users, visits, history = history.shape[0], history.visits, self.distinct(history)
+        users, items = history.users, history.items
+        counts, recency = np.bincount(users, minlength=n_users), _fade(history.age_for_user)
+        shares = recency / np.bincount(users, recency)[users]
+        when_chosen = (self.first_age[items] - history.age).clip(min=0)
         return {
             "absent": counts == 0,
             "interactions": np.log1p(counts),
-            "activity": np.log1p(3 * history.matrix(_fade(history.age)).sum(1)),
-            "idle": np.log(ages.min().reindex(users, fill_value=1).to_numpy() + _YOUNGEST),
-            "visits": np.log1p(ages.nunique().reindex(users, fill_value=0).to_numpy()),
-            "novelty": (shares * history.matrix(np.log(when_chosen + _YOUNGEST))).sum(1),
-            "mainstream": shares @ np.log1p(self.domain.popularity),
-            "audience": shares @ self.audience,
-        } | {name: overall[name].to_numpy() for name in CRITERIA}
+            "activity": np.log1p(3 * np.bincount(users, _fade(history.age), n_users)),
+            "idle": np.log(np.where(counts > 0, history.idle, 1) + _YOUNGEST),
+            "visits": np.log1p(visits),
+            "novelty": np.bincount(users, shares * np.log(when_chosen + _YOUNGEST), n_users),
+            "mainstream": np.bincount(
+                users, shares * np.log1p(self.domain.popularity[items]), n_users
+            ),
+            "audience": np.bincount(users, shares * self.audience[items], n_users),
+        } | self.levels.overall(levels, n_users)
 
     def item_features(self) -> dict[str, np.ndarray]:
         history, content, counts = self.history, self.content, self.domain.popularity
@@ -148,6 +151,7 @@ class FeatureExtractor:
         without: The parts that are left out.
         version: Of the feature table.
         collaborative: That of `data`, if it was stored.
+        pruning: Whether the features will be pruned.
     """
 
     def __init__(
@@ -158,6 +162,7 @@ class FeatureExtractor:
         without: Collection[str] = (),
         version: int = VERSION,
         collaborative: Collaborative | None = None,
+        pruning: bool = False,
     ) -> None:
         domains = {role: data.domains[role] for role in content}
         if "time" in without and version > 1:
@@ -171,12 +176,17 @@ class FeatureExtractor:
         self.collaborative = collaborative or Collaborative.of(
             [found.distinct(found.history) for found in self.statistics.values()]
         )
-        self._graph = Graph({role: d.matrix for role, d in domains.items()}, self.collaborative)
+        self.pruning = pruning
         self._to_target = {
             role: data.to_target(domain)
             for role, domain in domains.items()
             if domain.same_items or (role == "target" and domain.repeats)
         }
+
+    @cached_property
+    def _graph(self) -> Graph:
+        matrices = {role: found.domain.matrix for role, found in self.statistics.items()}
+        return Graph(matrices, self.collaborative, self.pruning)
 
     @cached_property
     def item_features(self) -> Tensor:
@@ -207,7 +217,7 @@ class FeatureExtractor:
         brand_votes = Product((target.recent @ content.brands).T)
         steps = {}
         for role, found in self.statistics.items():
-            neighbours = Product(unit_rows(found.domain.matrix @ found.rarity))
+            neighbours = Product(unit_rows(weighted_columns(found.domain.matrix, found.rarity)))
             recent_neighbours = Product(found.recent)
             steps[role] = {
                 "title_profile": [titles],
@@ -222,41 +232,28 @@ class FeatureExtractor:
             steps["target"][name] = [Product(target.levels.item_slots(name), of_items=True)]
         return steps
 
-    def _read(self, query: Query) -> Iterator[tuple[str, DomainStatistics, History, pd.DataFrame]]:
-        """By domain: its role and statistics, and the histories of `query` with their levels."""
+    def __call__(self, query: Query) -> Features:
+        profiles, user, recent = {}, {}, {}
         for role, found in self.statistics.items():
             history = self._clock.history_in(query, found.domain)
-            yield role, found, history, found.levels.by_category(history.interactions)
-
-    def _user(self, read: Iterable[tuple[str, DomainStatistics, History, pd.DataFrame]]) -> Tensor:
-        user = {}
-        for role, found, history, levels in read:
+            levels = found.levels.by_category(history.interactions)
+            recent[role] = found.recent_items(history)
+            profiles[role] = found.profiles(history, recent[role])
             user[role] = found.user_features(history, levels)
-            if found.repeats and role in self._to_target:
-                user[role] |= found.repeats.user_features(history)
-        return self._stacked("user", user)
-
-    def user_features(self, query: Query) -> Tensor:
-        """`Features.user` alone, which is small enough to hold for all users at once."""
-        return self._user(self._read(query))
-
-    def __call__(self, query: Query) -> Features:
-        profiles, recent, read = {}, {}, list(self._read(query))
-        for role, found, history, levels in read:
-            profiles[role], recent[role] = found.profiles(history), found.recent_items(history)
             if found is self.target:
                 for name in CATEGORY_CRITERIA:
                     profiles[role][name] = found.levels.user_slots(levels, name, len(query))
             if found.repeats and role in self._to_target:
                 own = found.repeats.pair_features(history)
                 profiles[role] |= {name: m @ self._to_target[role] for name, m in own.items()}
+                user[role] |= found.repeats.user_features(history)
         by_role = self._graph(recent)
         for role, steps in self._steps.items():
             by_role[role] |= {
                 n: PairFeature(p, steps.get(n, ())) for n, p in profiles[role].items()
             }
         pair = [by_role[feature.domain][feature.name] for feature in self.table["pair"]]
-        return Features(pair, self._user(read), self.item_features)
+        return Features(pair, self._stacked("user", user), self.item_features)
 
     def _stacked(self, kind: str, values: Mapping[str, Mapping[str, np.ndarray]]) -> Tensor:
         found = [values[feature.domain][feature.name] for feature in self.table[kind]]

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from dataset_prep.errors import InputError
 from dataset_prep.personas.database import CATEGORY_CRITERIA
+from dataset_prep.personas.template import write_personas
 from dataset_prep.store.files import fingerprint
 from recbole_multitap.config.settings import TrainingSettings
 from recbole_multitap.data.dataset import Dataset
@@ -42,8 +43,7 @@ from recbole_multitap.training.trainer import Trainer
 _FIRST_SHAPE = (1, 32, False)
 # Past either, exact features for every item take several times as long as pruned ones.
 MOST_UNPRUNED_ITEMS, MOST_UNPRUNED_INTERACTIONS = 40_000, 500_000
-# Their pruned features take about 100 MB.
-_USERS_A_BLOCK = 256
+_PAIRS_A_PART = 2**18
 
 
 class MultiTAPPlus(Recommender):
@@ -89,11 +89,11 @@ class MultiTAPPlus(Recommender):
         self, data: Dataset, clock: Clock, stored: Collaborative | None = None
     ) -> FeatureExtractor:
         without, version = self.config.without, self._table_version
-        return FeatureExtractor(data, self._content, clock, without, version, stored)
+        return FeatureExtractor(
+            data, self._content, clock, without, version, stored, self.retrieves
+        )
 
     def fit(self, data: Dataset, trainer: Trainer) -> Self:
-        with trainer.timing("examples"):
-            self.update(data)
         split = trainer.validation
         validation = split.target.part("valid")
         validation = validation[split.evaluated[validation["user"]]]
@@ -106,6 +106,8 @@ class MultiTAPPlus(Recommender):
         self.chosen = {"windows": kind, "pruning": pruning}
         self.settings = self.settings.with_options(self.chosen)
         self.config = self.config.model_copy(update=self.chosen)
+        with trainer.timing("examples"):
+            self.update(data)
         inputs = [self.version, self.settings.seed, self.chosen, self.config.without]
         inputs += [
             (d.content_key, d.titles and d.titles.key, d.same_items, d.repeats) for d in domains
@@ -128,9 +130,7 @@ class MultiTAPPlus(Recommender):
     def _examples(self, kind: str) -> dict[str, Tensor]:
         with seeded(self.settings.seed, "examples") as random, reusing_memory():
             examples = join(
-                sample_examples(
-                    window, self._extractor_at(window.data, window.clock), self.retrieves, random
-                )
+                sample_examples(window, self._extractor_at(window.data, window.clock), random)
                 for window in windows.training_windows(self.data, kind, random)
             )
             order = random.permutation(examples["weight"].shape[-1] if examples else 0)
@@ -153,18 +153,17 @@ class MultiTAPPlus(Recommender):
 
     def shortlist(self, query: Query, items: np.ndarray | None = None) -> Shortlist:
         features, owned = self._extractor(query), self._owned(query)
-        # A block's features for all of `items` could be too large to hold.
-        width = RETRIEVED * _USERS_A_BLOCK // min(len(query), _USERS_A_BLOCK)
 
-        def ranked(start: int) -> Shortlist:
-            users = slice(start, start + _USERS_A_BLOCK)
+        def ranked(block: np.ndarray) -> Shortlist:
+            users = slice(block[0], block[-1] + 1)
             pruned = PrunedFeatures(features, users)
             own = self._retriever(pruned, owned[users]) if items is None else items[users]
-            parts = map(np.array, np.array_split(own, math.ceil(own.shape[1] / (2 * width)), 1))
+            # The features of all that is asked for could be too large to hold.
+            parts = map(np.array, np.array_split(own, math.ceil(own.size / _PAIRS_A_PART), 1))
             scores = [features.scores_at(self.network, users, p, pruned.at(p)) for p in parts]
             return own, torch.cat(scores, 1).numpy()
 
-        found, scores = zip(*map(ranked, range(0, len(query), _USERS_A_BLOCK)), strict=True)
+        found, scores = zip(*map(ranked, features.blocks(np.arange(len(query)), True)), strict=True)
         return np.vstack(found), np.vstack(scores)
 
     def score_all(self, query: Query) -> Tensor:
@@ -227,14 +226,14 @@ class MultiTAPPlus(Recommender):
 
     @torch.no_grad()
     def profiles(self, query: Query) -> dict[str, pd.DataFrame]:
-        numbers, profiles = self.data.numbers(query.user_ids), {}
+        profiles = {}
         for found in self._extractor.statistics.values():
-            domain = found.domain
-            profiles[domain.name] = found.levels.texts(
-                query.history[domain.name], domain.active[numbers]
-            )
+            entries = found.levels.entries(query.history[found.domain.name])
+            personas = list(map(write_personas, entries.values()))
+            columns = {"levels": list(entries.values()), "personas": personas, "writer": "template"}
+            profiles[found.domain.name] = pd.DataFrame(columns, pd.Index(entries, int))
         own = profiles[self.data.target.name]
-        users = self._extractor.user_features(query)[:, None, own.index.to_numpy(copy=True)]
+        users = self._extractor(query).user[:, None, own.index.to_numpy(copy=True)]
         users = self.network.standardisers["user"](users.to(self.network.output.weight.device))
         weights = self.network.attention(users)[:, 0].T.tolist()
         own["attention"] = [dict(zip(CATEGORY_CRITERIA, row, strict=True)) for row in weights]

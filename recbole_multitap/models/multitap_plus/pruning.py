@@ -16,9 +16,11 @@ from torch import Tensor
 from recbole_multitap.data.lookup import padded, values_at
 
 # How many users, items or words a walk keeps at each step.
-BEAM = 128
+BEAM = 48
 # How many of an item's users, or of a user's items, it goes on to.
-FAN_OUT = 128
+FAN_OUT = 64
+# How many of a history's items it starts from.
+LONGEST_HISTORY = 128
 _MOST_ENTRIES_AN_ITEM = 24
 _USERS_A_PASS = 16
 
@@ -33,7 +35,8 @@ def top_product(left: sparse.csr_array, right: sparse.csr_array, count: int) -> 
     if not (left.nnz and right.nnz):
         return sparse.csr_array((left.shape[0], right.shape[1]), dtype="f4")
     factors = (sparse.csr_matrix(factor, dtype="f4") for factor in (left, right))
-    return sparse.csr_array(sp_matmul_topn(*factors, count, threshold=0))
+    threads = torch.get_num_threads() if left.shape[0] > _USERS_A_PASS else 1
+    return sparse.csr_array(sp_matmul_topn(*factors, count, threshold=0, n_threads=threads))
 
 
 def top_of_rows(matrix: sparse.sparray, count: int) -> sparse.csr_array:
@@ -59,9 +62,10 @@ class PrunedProduct:
         rows = top_of_rows(self._matrix, _MOST_ENTRIES_AN_ITEM)
         return padded(rows, rows.indices.astype("i4")), padded(rows, rows.data)
 
-    def spread(self, rows: sparse.csr_array, count: int | None = None) -> sparse.csr_array:
-        """[users, outputs], with `count` entries a row at most, or else `BEAM`."""
-        return top_product(top_of_rows(rows, BEAM), self._by_input, count or BEAM)
+    def spread(self, rows: sparse.csr_array, is_last: bool) -> sparse.csr_array:
+        """[users, outputs], with `BEAM` entries a row at most unless the step `is_last`."""
+        rows = top_of_rows(rows, LONGEST_HISTORY)
+        return rows @ self._by_input if is_last else top_product(rows, self._by_input, BEAM)
 
     def at(self, profiles: Sequence[np.ndarray | sparse.csr_array], items: np.ndarray) -> Tensor:
         """[profiles, users, items], where the outputs are items and `items` are each user's."""

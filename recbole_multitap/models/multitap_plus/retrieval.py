@@ -14,12 +14,14 @@ from recbole_multitap.models.layers.sparse import unit_rows
 from recbole_multitap.models.multitap_plus.factors import Features, Matrix, Product
 from recbole_multitap.models.multitap_plus.feature_table import Feature
 from recbole_multitap.models.multitap_plus.features import FeatureExtractor
-from recbole_multitap.models.multitap_plus.pruning import PrunedProduct, top_product
+from recbole_multitap.models.multitap_plus.pruning import PrunedProduct, top_of_rows, top_product
 
 # How many candidates each way of finding them gives.
-BY_VOTES, BY_WORDS, BY_GROUP, BY_TITLE, BY_TREND = 128, 64, 48, 80, 80
-# The entries of a walk's last step, which only needs to reach the candidates.
-_VOTED_ITEMS = 512
+BY_VOTES, BY_WORDS, BY_GROUP, BY_TITLE, BY_TREND = 128, 48, 32, 32, 80
+# Of a history's words, brands or categories, those that weigh most.
+_SEARCH_TERMS = 24
+# Titles are searched by the axes along which they differ most, which come last.
+_SEARCH_AXES = 64
 # In the cosine's units, what a factor of e in an item's trend is worth.
 _TREND_IN_TITLES = 0.08
 
@@ -44,9 +46,9 @@ class PrunedFeatures:
             rows = reached[key] = reached[key] if key in reached else feature.profiles[users]
             for number, step in enumerate(steps, 1):
                 key = (*key, step)
-                count = _VOTED_ITEMS if number == len(steps) else None
+                is_last = number == len(steps)
                 rows = reached[key] = (
-                    reached[key] if key in reached else step.pruned.spread(rows, count)
+                    reached[key] if key in reached else step.pruned.spread(rows, is_last)
                 )
             self.profiles.append(rows)
             self._places[last].append(place)
@@ -90,7 +92,7 @@ class Retriever:
             name: PrunedProduct(weights @ matrix)
             for name, matrix in (groups | {"words": target.content.words}).items()
         }
-        vectors = np.column_stack([target.content.vectors, _TREND_IN_TITLES * prior])
+        vectors = np.column_stack([_leading(target.content.vectors), _TREND_IN_TITLES * prior])
         self._titles = VectorIndex(torch.from_numpy(vectors), is_offered)
 
     def __call__(self, features: PrunedFeatures, owned: sparse.csr_array) -> np.ndarray:
@@ -104,7 +106,7 @@ class Retriever:
 
         def matches(*names: str) -> list[sparse.csr_array]:
             return [
-                self._by_content[name].spread(sum(named[name][1:], named[name][0]), 4 * BY_WORDS)
+                self._by_content[name].spread(_weightiest(named[name]), is_last=True)
                 for name in names
                 if named[name]
             ]
@@ -116,7 +118,7 @@ class Retriever:
             np.broadcast_to(self._trending, (owned.shape[0], len(self._trending))),
         ]
         if named["title_profile"]:
-            titles = unit_rows(sum(named["title_profile"] + named["recent_title_profile"]))
+            titles = _leading(sum(named["title_profile"] + named["recent_title_profile"]))
             queries = torch.from_numpy(np.column_stack([titles, np.ones(len(titles))])).float()
             found.append(self._titles.top(queries, BY_TITLE)[0])
         items = np.hstack(found)
@@ -136,3 +138,11 @@ class Retriever:
         total = sparse.csr_array((weights, (users, np.arange(len(weights)))))
         top = top_product(total, rows, count)
         return padded(top, top.indices, count)
+
+
+def _leading(titles: np.ndarray) -> np.ndarray:
+    return unit_rows(titles[:, -_SEARCH_AXES:])
+
+
+def _weightiest(profiles: Sequence[sparse.csr_array]) -> sparse.csr_array:
+    return top_of_rows(sum(profiles[1:], profiles[0]), _SEARCH_TERMS)
