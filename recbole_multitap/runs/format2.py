@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
@@ -118,6 +119,9 @@ class _StoredFeatures(MultiTAPPlus):
 
     def score_all(self, query: Query) -> Tensor:
         return self._features.scores(self.network, self.data.numbers(query.user_ids))
+
+    def profiles(self, query: Query) -> dict[str, pd.DataFrame]:
+        return {}
 
 
 def _matrix(tensors: Mapping[str, Tensor], name: str) -> Matrix:

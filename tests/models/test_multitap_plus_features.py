@@ -8,14 +8,17 @@ import pandas as pd
 import pytest
 import torch
 from generated import DAY
+from scipy import sparse
 
+from dataset_prep.personas.database import build_database
 from recbole_multitap.config.settings import TrainingSettings
 from recbole_multitap.data.dataset import Dataset, TextFeatures
 from recbole_multitap.data.history import Clock, History
 from recbole_multitap.data.query import Query
-from recbole_multitap.models.multitap_plus import collaborative, factors, model
+from recbole_multitap.models.multitap_plus import collaborative, examples, factors, model, pruning
 from recbole_multitap.models.multitap_plus.demand import demand_features
 from recbole_multitap.models.multitap_plus.graph import Graph
+from recbole_multitap.models.multitap_plus.retrieval import PrunedFeatures
 from recbole_multitap.models.registry import create_model
 from recbole_multitap.runs.experiment import prepare_split
 from recbole_multitap.runs.settings import load_settings
@@ -29,8 +32,8 @@ def titled(pair_in, tmp_path_factory):
     return prepare_split(load_settings((), settings)).dataset
 
 
-def random_model(data, without=()):
-    options = {"without": list(without)}
+def random_model(data, without=(), pruning=None):
+    options = {"without": list(without), "pruning": pruning}
     found = create_model(TrainingSettings(model="MultiTAPPlus", options=options)).update(data)
     torch.manual_seed(0)
     for standardiser in found.network.standardisers.values():
@@ -161,6 +164,37 @@ def test_the_ensemble_ranks_what_the_retriever_puts_first_and_the_rest_follow(ti
         torch.testing.assert_close(
             scores[user, listed[:10]], sum(members)[user, listed[:10]] / 3, atol=1e-4, rtol=1e-4
         )
+
+
+def test_pruned_features_are_exact_until_a_bound_is_reached_and_then_lower(titled, monkeypatch):
+    items = np.random.default_rng(0).integers(1, titled.target.n_items, size=(2, 30))
+
+    def both():
+        features = random_model(titled, pruning=True)._extractor(Query.of(titled, USERS))
+        exact = [f(np.arange(2)).gather(0, torch.tensor(items.T)) for f in features.pair]
+        return PrunedFeatures(features, slice(2)).at(items), torch.stack(exact)
+
+    monkeypatch.setattr(pruning, "BEAM", 1000)
+    torch.testing.assert_close(*both(), atol=1e-4, rtol=1e-4)
+    monkeypatch.setattr(pruning, "BEAM", 3)
+    pruned, exact = both()
+    assert (pruned <= exact + 1e-3).all()
+    assert (pruned < exact - 0.1).any()
+
+
+def test_a_pool_estimates_sums_over_all_that_is_on_offer():
+    random, proposal = np.random.default_rng(0), torch.arange(200.0) + 100
+    proposal[:20] = 0
+    taken = sparse.csr_array(np.tile(np.arange(200) >= 180, (400, 1)).astype("f4"))
+    items, counts = examples._pool(np.tile([0, *range(20, 60)], (400, 1)), proposal, taken, random)
+    assert (items * counts).sum(0).mean().item() == pytest.approx(sum(range(20, 180)), rel=0.02)
+
+
+def test_the_levels_are_those_of_the_persona_database(titled):
+    levels = random_model(titled)._extractor.target.levels
+    named = titled.target.interactions.rename(columns={"user": "user_id", "item": "item_id"})
+    expected = build_database(named.assign(learnt=True), levels.items)
+    assert levels.entries(titled.target.interactions) == expected
 
 
 def test_graph_features_match_dense_algebra(titled, monkeypatch):
