@@ -63,7 +63,6 @@ def test_allowed_items_are_listed_though_they_were_not_retrieved(trained):
 def test_the_index_finds_the_greatest_products_among_what_is_offered(monkeypatch):
     monkeypatch.setattr(index, "MOST_EXACT_ITEMS", 100)
     monkeypatch.setattr(index, "_LONGEST_ITEMS", 50)
-    monkeypatch.setattr(index, "_READ_ITEMS", 1024)
     torch.manual_seed(0)
     centres = torch.randn(20, 16)
     items, queries = (centres[torch.arange(n) % 20] + torch.randn(n, 16) / 2 for n in (8000, 40))

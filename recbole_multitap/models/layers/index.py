@@ -7,16 +7,22 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from recbole_multitap.evaluation.ranking import inner_products, largest, users_a_batch
 
 # Up to here, building an index costs about what it saves.
 MOST_EXACT_ITEMS = 100_000
-# Each query reads about this many items, from the nearest clusters.
-_READ_ITEMS = 4096
-_ITEMS_A_CLUSTER = 256
+# A query reads short codes of the items in this share of the clusters, and then a few in full.
+_READ_SHARE = 1 / 6
+_REFINED = 2
 # Long vectors win for most queries, whatever their cluster.
 _LONGEST_ITEMS = 4096
+
+
+def _in_pairs(vectors: Tensor) -> np.ndarray:
+    """Each two values share a code."""
+    return functional.pad(vectors, (0, vectors.shape[1] % 2)).numpy()
 
 
 class VectorIndex:
@@ -35,19 +41,15 @@ class VectorIndex:
     def _clusters(self) -> Any:
         import faiss
 
-        vectors = self._vectors[self._exact :].numpy()
-        count = math.ceil(len(vectors) / _ITEMS_A_CLUSTER)
-        index = faiss.index_factory(
-            vectors.shape[1], f"IVF{count},Flat", faiss.METRIC_INNER_PRODUCT
-        )
-        index.cp.niter, index.cp.min_points_per_centroid, index.cp.max_points_per_centroid = (
-            5,
-            1,
-            32,
-        )
+        vectors = _in_pairs(self._vectors[self._exact :])
+        count, width = math.isqrt(len(vectors)), vectors.shape[1]
+        recipe = f"IVF{count},PQ{width // 2}x4fs,RFlat"
+        index = faiss.index_factory(width, recipe, faiss.METRIC_INNER_PRODUCT)
+        clusters = faiss.extract_index_ivf(index)
+        clusters.cp.niter, clusters.cp.max_points_per_centroid = 5, 64
         index.train(vectors)
         index.add(vectors)
-        index.nprobe = _READ_ITEMS // _ITEMS_A_CLUSTER
+        clusters.nprobe, index.k_factor = math.ceil(count * _READ_SHARE), _REFINED
         return index
 
     def top(self, queries: Tensor, count: int) -> tuple[np.ndarray, np.ndarray]:
@@ -57,7 +59,7 @@ class VectorIndex:
         found = [largest(inner_products(block, exact), count) for block in blocks]
         scores, places = (torch.cat(parts) for parts in zip(*found, strict=True))
         if self._exact < len(self._items):
-            more, others = map(torch.from_numpy, self._clusters.search(queries.numpy(), count))
+            more, others = map(torch.from_numpy, self._clusters.search(_in_pairs(queries), count))
             scores, order = torch.cat([scores, more], 1).topk(count)
             places = torch.cat([places, others + self._exact], 1).gather(1, order)
         return self._items[places].numpy(), scores.numpy()
