@@ -34,9 +34,11 @@ def tertile_levels(
     marked = marked | (known & ~np.isin(group, group[marked]))
 
     # One sorted array serves every group: each has its own range of keys.
-    first_key = group.astype(np.int64) * len(values)
-    keys = first_key + rank
+    keys = group.astype(np.int64) * len(values) + rank.clip(min=0)
     ladder = np.sort(keys[marked])
+    # Most values are tied, so each distinct one is placed once.
+    entries, keys = pd.factorize(keys)
+    first_key = keys - keys % max(len(values), 1)
     start = ladder.searchsorted(first_key)
     size = ladder.searchsorted(first_key + len(values)) - start
     below = ladder.searchsorted(keys) - start
@@ -50,4 +52,4 @@ def tertile_levels(
         levels[above == 0] = 3
         levels[below == 0] = 1
     levels[(above == 0) & (below == 0)] = 2
-    return pd.Series(levels, index=values.index).where(known)
+    return pd.Series(levels[entries], index=values.index).where(known)

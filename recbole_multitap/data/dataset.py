@@ -1,7 +1,7 @@
 """What a model learns from: training interactions, and what is known of users and items."""
 
 import hashlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -14,6 +14,7 @@ from recbole_multitap.data.lookup import numbers_in
 
 # What a model may read of an item.
 ITEM_FACTS = ["title", "category", "brand", "price", "average_rating"]
+_IDS_A_BLOCK = 2**15
 
 
 @dataclass(frozen=True)
@@ -25,17 +26,24 @@ class TextFeatures:
     index: np.ndarray
     encoder: Mapping[str, str] = field(default_factory=dict)
 
-    def dense(self) -> np.ndarray:
-        """[ids, width]: the first text of each id, or zeros."""
-        index = self.index[:, 0]
+    def dense(self, ids: np.ndarray | slice = slice(None)) -> np.ndarray:
+        """[ids, width]: the first text of each of `ids`, or zeros."""
+        index = self.index[ids, 0]
         vectors = np.asarray(self.table[index])
         vectors[index < 0] = 0
         return vectors
 
+    def blocks(self, ids: np.ndarray) -> Iterator[np.ndarray]:
+        """`dense`, a part at a time, so that no copy of a large table is held."""
+        return map(self.dense, np.array_split(ids, 1 + len(ids) // _IDS_A_BLOCK))
+
     @property
     def key(self) -> str:
         """Changes with the vectors."""
-        return hashlib.sha256(self.dense().tobytes()).hexdigest()
+        digest = hashlib.sha256()
+        for block in self.blocks(np.arange(len(self.index))):
+            digest.update(block.tobytes())
+        return digest.hexdigest()
 
 
 @dataclass(frozen=True)

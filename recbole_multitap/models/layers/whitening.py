@@ -1,5 +1,7 @@
 """A form of title vectors whose cosines tell items apart."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from recbole_multitap.data.dataset import Domain
@@ -18,17 +20,29 @@ def whitened_titles(target: Domain, *others: Domain) -> list[np.ndarray]:
     """The title vectors of `target`, then of each of `others`, on the leading axes of the titles
     of the target's training items, each with equal variance. What all titles of a domain share
     would otherwise swamp what sets one apart."""
-    tables = [title_vectors(domain) for domain in (target, *others)]
-    known = tables[0][(target.popularity > 0) & tables[0].any(1)].astype(float)
-    if len(known) < 2:
-        return [np.zeros((len(vectors), 1), np.float32) for vectors in tables]
-    centre = known.mean(0)
-    known -= centre
-    variances, axes = np.linalg.eigh(known.T @ known / len(known))
+    sold = np.flatnonzero(target.popularity)
+
+    def known() -> Iterator[np.ndarray]:
+        assert target.titles is not None
+        return (block[block.any(1)].astype(float) for block in target.titles.blocks(sold))
+
+    count, total = map(sum, zip(*((len(block), block.sum(0)) for block in known()), strict=True))
+    if count < 2:
+        return [np.zeros((domain.n_items, 1), np.float32) for domain in (target, *others)]
+    centre = total / count
+    centred = (block - centre for block in known())
+    variances, axes = np.linalg.eigh(sum(block.T @ block for block in centred) / count)
     # With as many axes as titles, whitening would put every title equally far from every other.
-    width = min(WHITENED_WIDTH, (len(known) + 1) // 2)
+    width = min(WHITENED_WIDTH, (count + 1) // 2)
     projection = (axes[:, -width:] / np.sqrt(variances[-width:].clip(min=1e-8))).astype("f4")
-    return [
-        unit_rows((vectors - centre.astype("f4")) @ projection) * vectors.any(1, keepdims=True)
-        for vectors in tables
-    ]
+
+    def whitened(domain: Domain) -> np.ndarray:
+        assert domain.titles is not None
+        return np.vstack(
+            [
+                unit_rows((block - centre.astype("f4")) @ projection) * block.any(1, keepdims=True)
+                for block in domain.titles.blocks(np.arange(domain.n_items))
+            ]
+        )
+
+    return list(map(whitened, (target, *others)))

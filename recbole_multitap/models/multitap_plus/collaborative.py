@@ -10,8 +10,9 @@ from scipy import sparse
 from torch import Tensor
 
 from recbole_multitap.data.history import History
-from recbole_multitap.models.layers.sparse import csr_from_tensors, csr_tensors
+from recbole_multitap.models.layers.sparse import csr_from_tensors, csr_tensors, weighted_columns
 from recbole_multitap.models.multitap_plus.feature_table import RANKS
+from recbole_multitap.models.multitap_plus.pruning import top_product
 
 NEAREST_ITEMS = 64
 # A longer history says little of any two of its items, and its pairs would take most of the time.
@@ -62,16 +63,10 @@ def _factors(recent: sparse.csr_array) -> np.ndarray:
 
 
 def _cosines(chosen: sparse.csr_array, n_target: int) -> sparse.csr_array:
-    from implicit.nearest_neighbours import ItemItemRecommender
-
     chosen = chosen[chosen.sum(1) <= _LONGEST_HISTORY]
     users = chosen.sum(0).astype(float)
-    units = sparse.csr_array(chosen @ sparse.diags_array((users + 0.5) ** -0.5))
-    indices = sparse.safely_cast_index_arrays(units)
-    search = ItemItemRecommender(NEAREST_ITEMS, num_threads=torch.get_num_threads())
-    search.fit(sparse.csr_matrix((units.data, *indices), units.shape), show_progress=False)
-    nearest = sparse.csr_array(search.similarity)[:n_target]
-    nearest.eliminate_zeros()
+    units = weighted_columns(chosen, (users + 0.5) ** -0.5)
+    nearest = top_product(units[:, :n_target].T.tocsr(), units, NEAREST_ITEMS)
     # Which of the tied last ones a full row holds is chance, so it keeps none of them.
     lengths = np.diff(nearest.indptr)
     least = np.minimum.reduceat(np.append(nearest.data, np.inf), nearest.indptr[:-1])

@@ -79,11 +79,15 @@ class MultiTAPPlus(Recommender):
         self, data: Dataset, content: dict[str, Content], stored: Collaborative | None = None
     ) -> Self:
         self.build(data)
-        self.data, self._content = data, content
-        self._extractor = self._extractor_at(data, Clock.of(data.target), stored)
-        for name in ("_retriever", "_for_a_visitor"):
+        self.data, self._content, self._stored = data, content, stored
+        for name in ("_extractor", "_retriever", "_for_a_visitor"):
             vars(self).pop(name, None)
         return self
+
+    @cached_property
+    def _extractor(self) -> FeatureExtractor:
+        """Made when it is first needed, so that it is not held beside a training window's."""
+        return self._extractor_at(self.data, Clock.of(self.data.target), self._stored)
 
     def _extractor_at(
         self, data: Dataset, clock: Clock, stored: Collaborative | None = None
@@ -123,7 +127,8 @@ class MultiTAPPlus(Recommender):
             )
         self.network.to(trainer.device)
         popularity = "interactions" if "time" in self.config.without else "trend_0.125"
-        prior = [feature.name for feature in self._extractor.table["item"]].index(popularity)
+        table = feature_table(data.select(self.config.roles))
+        prior = [feature.name for feature in table["item"]].index(popularity)
         train_network(self.network, examples, prior, self.config, trainer, data.target, inputs)
         return self
 
