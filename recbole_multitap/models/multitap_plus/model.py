@@ -42,7 +42,7 @@ from recbole_multitap.training.trainer import Trainer
 # A stored network that reads the first table is one member with 32 hidden units and no retriever.
 _FIRST_SHAPE = (1, 32, False)
 # Past either, exact features for every item take several times as long as pruned ones.
-MOST_UNPRUNED_ITEMS, MOST_UNPRUNED_INTERACTIONS = 40_000, 500_000
+MOST_UNPRUNED_ITEMS, MOST_UNPRUNED_INTERACTIONS = 40_000, 2_000_000
 _PAIRS_A_PART = 2**18
 
 
