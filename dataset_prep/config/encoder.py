@@ -24,6 +24,7 @@ class EncoderSettings(ServiceSettings):
     model: str = Field(default="auto", min_length=1)
     revision: str | None = Field(default=None, min_length=1)
     prefix: str | None = "auto"
+    exact: bool = False
     item_titles: bool = False
     use_gpu: bool = True
     gpu_id: NonNegativeInt = 0

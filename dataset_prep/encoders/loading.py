@@ -1,5 +1,6 @@
 """Loading a sentence-transformers model: from this machine if it is here, else from the hub."""
 
+import logging
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -10,21 +11,48 @@ from typing import Any
 from safetensors import SafetensorError
 
 from dataset_prep.config.encoder import EncoderSettings
+from dataset_prep.encoders.text_model import TextModel, TorchModel
 from dataset_prep.errors import InputError
 from dataset_prep.store.files import writing_to
 
+log = logging.getLogger("multitap")
 
-def load_model(location: str, revision: str | None, settings: EncoderSettings) -> Any:
-    """The model on the device that `settings` name. Importing the library alone takes seconds.
+
+def load_model(location: str, revision: str | None, settings: EncoderSettings) -> TextModel:
+    """The model on the device that `settings` name. On a CPU, ONNX Runtime runs it if it can.
 
     Args:
         location: A folder, or a name on the hub.
         revision: A commit, tag or branch of the latter.
-        settings: For `use_gpu` and `gpu_id`.
+        settings: For `use_gpu`, `gpu_id` and `exact`.
     """
+    device = _device(settings)
+    if device == "cpu" and (found := _load_onnx(location, revision, settings.exact)):
+        return found
+    model = TorchModel(load_sentence_transformer(location, revision, device))
+    # That may have downloaded it, and a first run must give the vectors of later ones.
+    return (device == "cpu" and _load_onnx(location, revision, settings.exact)) or model
+
+
+def _load_onnx(location: str, revision: str | None, exact: bool) -> TextModel | None:
+    import torch
+
+    from dataset_prep.encoders.bert.model import OnnxBert
+
+    folder = _snapshot(location, revision) or Path(location)
+    try:
+        return OnnxBert(folder, exact=exact, threads=torch.get_num_threads())
+    except Exception as error:
+        # sentence-transformers runs other models, fetches missing files and explains damaged ones.
+        log.debug("ONNX Runtime does not run %s: %r", folder, error)
+        return None
+
+
+def load_sentence_transformer(location: str, revision: str | None, device: str | None) -> Any:
+    """As `load_model`, but always by that library, whose import alone takes seconds."""
     from sentence_transformers import SentenceTransformer
 
-    load = partial(SentenceTransformer, device=_device(settings))
+    load = partial(SentenceTransformer, device=device)
     try:
         with _no_loading_bar(), writing_to(Path("the model hub's cache (HF_HOME)")):
             # Asking an unreachable hub first would take minutes of retries. As a folder, since
@@ -86,7 +114,8 @@ def _device(settings: EncoderSettings) -> str | None:
     if not settings.use_gpu:
         return "cpu"
     if not torch.cuda.is_available():
-        return None
+        # The library finds any other accelerator, such as Apple's.
+        return None if torch.accelerator.is_available() else "cpu"
     if settings.gpu_id >= (count := torch.cuda.device_count()):
         raise InputError(f"There is no GPU {settings.gpu_id}. Set gpu_id below {count}.")
     return f"cuda:{settings.gpu_id}"

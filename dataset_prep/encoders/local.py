@@ -3,7 +3,6 @@
 import json
 from collections.abc import Iterator, Sequence
 from itertools import islice
-from math import inf
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +13,7 @@ from dataset_prep.config.encoder import EncoderSettings
 from dataset_prep.encoders.loading import cached_commit, load_model
 from dataset_prep.encoders.pieces import pool, split_text
 from dataset_prep.encoders.scripts import non_latin_words
+from dataset_prep.encoders.text_model import TextModel
 from dataset_prep.errors import InputError
 from dataset_prep.store.cache import Cache
 from dataset_prep.store.files import file_stamp, fingerprint
@@ -21,8 +21,8 @@ from dataset_prep.store.files import file_stamp, fingerprint
 TEXTS_A_COMMIT = 512
 # A text is unreadable with this share of unknown tokens in its non-Latin words.
 MOST_UNKNOWN = 0.25
-# Devices and batch sizes move a vector less than this, and other weights move it more.
-SAME_VECTOR = 0.9999
+# Devices and int8 move a vector less than this, and other weights move it more.
+SAME_VECTOR = 0.995
 
 
 class LocalEncoder:
@@ -32,7 +32,7 @@ class LocalEncoder:
         self._settings = settings
         self._show_progress = show_progress
         self._prefix = settings.text_prefix
-        self._loaded: Any = None
+        self._loaded: TextModel | None = None
         folder = Path(settings.model).expanduser()
         self._folder = folder if settings.model != "auto" and folder.is_dir() else None
         self.identity: dict[str, Any] = {"provider": "local", "model": settings.model}
@@ -41,7 +41,7 @@ class LocalEncoder:
             files = sorted(path for path in folder.rglob("*") if path.is_file())
             self.identity["files"] = fingerprint([file_stamp(path) for path in files])
         # Only when set, so that the keys of earlier caches still hold.
-        optional = {"revision": settings.revision, "prefix": self._prefix}
+        optional = {"revision": settings.revision, "prefix": self._prefix, "exact": settings.exact}
         self.identity |= {name: value for name, value in optional.items() if value}
 
     def store(self, texts: Sequence[str], label: str, cache: Cache, for_items: bool) -> None:
@@ -69,8 +69,8 @@ class LocalEncoder:
         # Stored, so that a run whose vectors are all cached need not load the model.
         key = fingerprint("unreadable", self.identity, texts)
         if key not in cache:
-            tokenizer = self._model(cache, texts).tokenizer
-            lost = [text for text in texts if _unknown_share(tokenizer, text) > MOST_UNKNOWN]
+            model = self._model(cache, texts)
+            lost = [text for text in texts if _unknown_share(model, text) > MOST_UNKNOWN]
             cache.put({key: json.dumps(lost).encode()})
         return json.loads(cache[key])
 
@@ -82,7 +82,7 @@ class LocalEncoder:
     def _key(self, text: str) -> str:
         return fingerprint(self.identity, text)
 
-    def _model(self, cache: Cache, texts: Sequence[str]) -> Any:
+    def _model(self, cache: Cache, texts: Sequence[str]) -> TextModel:
         """A branch moves, so a cache keeps to the commit that its first vectors came from."""
         settings = self._settings
         if self._loaded is None and self._folder:
@@ -98,7 +98,7 @@ class LocalEncoder:
         return self._loaded
 
     def _require_same_weights(
-        self, model: Any, commit: str, cache: Cache, texts: Sequence[str]
+        self, model: TextModel, commit: str, cache: Cache, texts: Sequence[str]
     ) -> None:
         """Release 0.2.0 recorded no commit, so a few of its vectors are made again."""
         stored = list(islice((text for text in texts if self._key(text) in cache), 3))
@@ -114,11 +114,11 @@ class LocalEncoder:
                 f"this machine has. Set encoder.revision to {commit} to encode all texts anew."
             )
 
-    def _encode(self, model: Any, texts: Sequence[str]) -> Iterator[np.ndarray]:
+    def _encode(self, model: TextModel, texts: Sequence[str]) -> Iterator[np.ndarray]:
         def count_tokens(text: str) -> int:
-            return len(model.tokenizer(self._prefix + text, verbose=False)["input_ids"])
+            return len(model.tokenize(self._prefix + text))
 
-        limit = model.max_seq_length or inf
+        limit = model.max_tokens
         # A text has fewer tokens than twice its bytes, so most need no counting.
         split = [
             list(split_text(text, count_tokens, limit))
@@ -127,8 +127,7 @@ class LocalEncoder:
             for text in texts
         ]
         flat = [self._prefix + piece for pieces in split for piece, _ in pieces]
-        options = {"normalize_embeddings": True, "show_progress_bar": False}
-        vectors = iter(model.encode(flat, **options) if flat else ())
+        vectors = iter(model.encode(flat) if flat else ())
         for pieces in split:
             yield pool([next(vectors) for _ in pieces], [length for _, length in pieces])
 
@@ -137,10 +136,8 @@ def _by_length(text: str) -> tuple[int, str]:
     return len(text), text
 
 
-def _unknown_share(tokenizer: Any, text: str) -> float:
-    unknown = getattr(tokenizer, "unk_token_id", None)
-    if unknown is None:
+def _unknown_share(model: TextModel, text: str) -> float:
+    if model.unknown_token is None:
         return 0.0
-    words = " ".join(non_latin_words(text))
-    tokens = tokenizer(words, add_special_tokens=False, verbose=False)["input_ids"]
-    return tokens.count(unknown) / max(len(tokens), 1)
+    tokens = model.tokenize(" ".join(non_latin_words(text)), special_tokens=False)
+    return tokens.count(model.unknown_token) / max(len(tokens), 1)
