@@ -31,7 +31,8 @@ class Int8Network(Network):
         if after_gelu:
             zero, sizes, least_step = _GELU_ZERO, rows, -_LEAST_GELU / _GELU_ZERO
         else:
-            factors = _smoothing(self._samples[layers[0]], np.hstack(matrices))
+            # The last of attention's three is the values', whose errors matter most.
+            factors = _smoothing(self._samples[layers[-1]], matrices[-1])
             matrices = [matrix * factors[:, None] for matrix in matrices]
             rows = add("Mul", rows, 1 / factors)
             zero, sizes, least_step = _CENTRED_ZERO, add("Abs", rows), _TINY
