@@ -60,7 +60,7 @@ class OnnxBert:
         self._adopt_if_faithful(quantised.graph.session([quantised.output]))
 
     def tokenize(self, text: str, *, special_tokens: bool = True) -> list[int]:
-        return self._tokenizer.encode(text, add_special_tokens=special_tokens).ids
+        return self._tokenizer.encode_batch_fast([text], add_special_tokens=special_tokens)[0].ids
 
     def encode(self, texts: Sequence[str]) -> np.ndarray:
         ids = self._token_ids(texts)
@@ -85,8 +85,9 @@ class OnnxBert:
 
     def _token_ids(self, texts: Sequence[str]) -> list[list[int]]:
         last = int(self.max_tokens) - 1
+        whole = (found.ids for found in self._tokenizer.encode_batch_fast(list(texts)))
         # Past the limit, the closing special token stays.
-        return [[*ids[:-1][:last], ids[-1]] for ids in map(self.tokenize, texts)]
+        return [[*ids[:-1][:last], ids[-1]] for ids in whole]
 
     def _embed(self, ids: list[list[int]]) -> np.ndarray:
         return self._words[np.array(ids)] + self._positions[: len(ids[0])]

@@ -6,7 +6,9 @@ from llm_server import OWN_WIDTH, good_reply, vector_for
 from llm_support import project_fixture  # noqa: F401
 
 from dataset_prep.config.encoder import ENGLISH_MODEL, EncoderSettings
+from dataset_prep.encoders.bert.model import OnnxBert
 from dataset_prep.encoders.cached import TextVectors
+from dataset_prep.encoders.loading import load_sentence_transformer
 from dataset_prep.errors import InputError
 from dataset_prep.store.prepared import read_personas, read_vectors
 
@@ -31,15 +33,15 @@ def reference():
 
 def test_each_distinct_text_is_encoded_once(tmp_path, monkeypatch, reference):
     expected = reference.encode(["tea", "green tea", "tea"], normalize_embeddings=True)
-    seen, encode = [], type(reference).encode
+    seen, encode = [], OnnxBert.encode
 
-    def recording(model, texts, **options):
+    def recording(model, texts):
         seen.extend(texts)
-        return encode(model, texts, **options)
+        return encode(model, texts)
 
-    monkeypatch.setattr(type(reference), "encode", recording)
-    first = local(tmp_path).encode(["tea", "green tea", "tea"], "texts")
-    second = local(tmp_path).encode(["coffee", "tea"], "texts")
+    monkeypatch.setattr(OnnxBert, "encode", recording)
+    first = local(tmp_path, exact=True).encode(["tea", "green tea", "tea"], "texts")
+    second = local(tmp_path, exact=True).encode(["coffee", "tea"], "texts")
     assert seen == ["tea", "green tea", "coffee"]
     np.testing.assert_allclose(first, expected, atol=1e-5)
     np.testing.assert_array_equal(second[1], first[0])
@@ -59,9 +61,10 @@ def test_a_folder_is_a_model_and_loads_quietly(tmp_path, reference, capfd):
     capfd.readouterr()
     encoder = local(tmp_path, model=str(tmp_path / "model"))
     vectors = encoder.encode(["tea"], "texts")
+    load_sentence_transformer(str(tmp_path / "model"), None, "cpu")
     assert "Loading weights" not in capfd.readouterr().err
     assert logging.set_tqdm_hook(None) is None
-    np.testing.assert_allclose(vectors, reference.encode(["tea"]), atol=1e-5)
+    assert vectors[0] @ reference.encode("tea") > 0.997
     (tmp_path / "model" / "model.safetensors").write_bytes(b"trained further")
     changed = local(tmp_path, model=str(tmp_path / "model"))
     with pytest.raises(InputError, match="did not load"):

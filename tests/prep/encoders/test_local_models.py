@@ -19,6 +19,7 @@ from llm_support import USERS, project_fixture  # noqa: F401
 from safetensors.torch import load_file, save_file
 
 from dataset_prep.config.encoder import ENGLISH_MODEL, MULTILINGUAL_MODEL, EncoderSettings
+from dataset_prep.encoders import loading
 from dataset_prep.encoders import local as local_module
 from dataset_prep.encoders.cached import TextVectors
 from dataset_prep.encoders.loading import load_model
@@ -138,9 +139,10 @@ def test_a_cached_model_loads_without_the_network(move_main):
     # A new process, since the hub's client remembers what it has fetched.
     program = """
 import os, sys
-from dataset_prep.encoders.loading import EncoderSettings, load_model
+from dataset_prep.encoders.loading import EncoderSettings, load_model, load_sentence_transformer
 sys.addaudithook(lambda event, _: event in ("socket.connect", "socket.getaddrinfo") and os._exit(7))
 load_model("own/model", None, EncoderSettings(use_gpu=False))
+load_sentence_transformer("own/model", None, "cpu")
 """
     subprocess.run([sys.executable, "-c", program], cwd=Path(__file__).parents[3], check=True)
 
@@ -164,9 +166,11 @@ def test_a_prefix_comes_before_each_text_or_piece(tmp_path, project):
 
 def test_gpu_id_chooses_the_device(tmp_path, monkeypatch):
     monkeypatch.setattr(sentence_transformers, "SentenceTransformer", lambda _, **given: given)
+    monkeypatch.setattr(loading, "_has_vocabulary", lambda _: True)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
-    assert load_model(str(tmp_path), None, EncoderSettings(gpu_id=1))["device"] == "cuda:1"
+    monkeypatch.setattr(loading, "TorchModel", lambda model: model)
+    assert load_model(ENGLISH_MODEL, None, EncoderSettings(gpu_id=1))["device"] == "cuda:1"
     with pytest.raises(InputError, match="Set gpu_id below 2"):
         load_model(str(tmp_path), None, EncoderSettings(gpu_id=2))
 
