@@ -4,7 +4,7 @@ import logging
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ from safetensors import SafetensorError
 from dataset_prep.config.encoder import EncoderSettings
 from dataset_prep.encoders.text_model import TextModel, TorchModel
 from dataset_prep.errors import InputError
-from dataset_prep.store.files import writing_to
+from dataset_prep.store.files import file_stamp, fingerprint, writing_to
 
 log = logging.getLogger("multitap")
 
@@ -37,15 +37,21 @@ def load_model(location: str, revision: str | None, settings: EncoderSettings) -
 def _load_onnx(location: str, revision: str | None, exact: bool) -> TextModel | None:
     import torch
 
-    from dataset_prep.encoders.bert.model import OnnxBert
-
     folder = _snapshot(location, revision) or Path(location)
     try:
-        return OnnxBert(folder, exact=exact, threads=torch.get_num_threads())
+        return _onnx_bert(folder, folder_stamp(folder), exact, torch.get_num_threads())
     except Exception as error:
         # sentence-transformers runs other models, fetches missing files and explains damaged ones.
         log.debug("ONNX Runtime does not run %s: %r", folder, error)
         return None
+
+
+@lru_cache(maxsize=1)
+def _onnx_bert(folder: Path, stamp: str, exact: bool, threads: int) -> TextModel:
+    """Kept while the folder's `stamp` holds, or each update and trial would quantise it again."""
+    from dataset_prep.encoders.bert.model import OnnxBert
+
+    return OnnxBert(folder, exact=exact, threads=threads)
 
 
 def load_sentence_transformer(location: str, revision: str | None, device: str | None) -> Any:
@@ -72,6 +78,11 @@ def load_sentence_transformer(location: str, revision: str | None, device: str |
             "sentence-transformers model on the hub, or to a folder that holds one"
             + (", and encoder.revision to a commit or branch that it has." if revision else ".")
         ) from None
+
+
+def folder_stamp(folder: Path) -> str:
+    """It changes with any file of a model, which can be trained further under the same name."""
+    return fingerprint([file_stamp(path) for path in sorted(folder.rglob("*")) if path.is_file()])
 
 
 def cached_commit(name: str, revision: str | None) -> str | None:

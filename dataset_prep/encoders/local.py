@@ -10,13 +10,13 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from dataset_prep.config.encoder import EncoderSettings
-from dataset_prep.encoders.loading import cached_commit, load_model
+from dataset_prep.encoders.loading import cached_commit, folder_stamp, load_model
 from dataset_prep.encoders.pieces import pool, split_text
 from dataset_prep.encoders.scripts import non_latin_words
 from dataset_prep.encoders.text_model import TextModel
 from dataset_prep.errors import InputError
 from dataset_prep.store.cache import Cache
-from dataset_prep.store.files import file_stamp, fingerprint
+from dataset_prep.store.files import fingerprint
 
 TEXTS_A_COMMIT = 512
 # A text is unreadable with this share of unknown tokens in its non-Latin words.
@@ -37,9 +37,7 @@ class LocalEncoder:
         self._folder = folder if settings.model != "auto" and folder.is_dir() else None
         self.identity: dict[str, Any] = {"provider": "local", "model": settings.model}
         if self._folder:
-            # A folder can be trained further under the same name.
-            files = sorted(path for path in folder.rglob("*") if path.is_file())
-            self.identity["files"] = fingerprint([file_stamp(path) for path in files])
+            self.identity["files"] = folder_stamp(folder)
         # Only when set, so that the keys of earlier caches still hold.
         optional = {"revision": settings.revision, "prefix": self._prefix, "exact": settings.exact}
         self.identity |= {name: value for name, value in optional.items() if value}

@@ -101,7 +101,15 @@ def test_a_model_that_int8_would_change_runs_in_float32(tiny, monkeypatch):
     exact = load(tiny, exact=True).encode(TEXTS)
     assert abs(load(tiny).encode(TEXTS) - exact).max() > 1e-4
     monkeypatch.setattr(model_module, "LEAST_FIDELITY", 1 - 1e-7)
-    np.testing.assert_allclose(load(tiny).encode(TEXTS), exact, atol=1e-6)
+    vectors = OnnxBert(tiny, exact=False, threads=1).encode(TEXTS)
+    np.testing.assert_allclose(vectors, exact, atol=1e-6)
+
+
+def test_a_model_is_quantised_again_only_when_its_files_change(tiny):
+    first = load(tiny)
+    assert load(tiny) is first
+    (tiny / "sentence_bert_config.json").write_text('{"max_seq_length": 5}')
+    assert load(tiny).max_tokens == 5 != first.max_tokens
 
 
 def test_threads_and_batch_sizes_change_no_vector(tiny, monkeypatch):
