@@ -1,30 +1,64 @@
 """Loading a sentence-transformers model: from this machine if it is here, else from the hub."""
 
+import logging
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
 from safetensors import SafetensorError
 
 from dataset_prep.config.encoder import EncoderSettings
+from dataset_prep.encoders.text_model import TextModel, TorchModel
 from dataset_prep.errors import InputError
-from dataset_prep.store.files import writing_to
+from dataset_prep.store.files import file_stamp, fingerprint, writing_to
+
+log = logging.getLogger("multitap")
 
 
-def load_model(location: str, revision: str | None, settings: EncoderSettings) -> Any:
-    """The model on the device that `settings` name. Importing the library alone takes seconds.
+def load_model(location: str, revision: str | None, settings: EncoderSettings) -> TextModel:
+    """The model on the device that `settings` name. On a CPU, ONNX Runtime runs it if it can.
 
     Args:
         location: A folder, or a name on the hub.
         revision: A commit, tag or branch of the latter.
-        settings: For `use_gpu` and `gpu_id`.
+        settings: For `use_gpu`, `gpu_id` and `exact`.
     """
+    device = _device(settings)
+    if device == "cpu" and (found := _load_onnx(location, revision, settings.exact)):
+        return found
+    model = TorchModel(load_sentence_transformer(location, revision, device))
+    # That may have downloaded it, and a first run must give the vectors of later ones.
+    return (device == "cpu" and _load_onnx(location, revision, settings.exact)) or model
+
+
+def _load_onnx(location: str, revision: str | None, exact: bool) -> TextModel | None:
+    import torch
+
+    folder = _snapshot(location, revision) or Path(location)
+    try:
+        return _onnx_bert(folder, folder_stamp(folder), exact, torch.get_num_threads())
+    except Exception as error:
+        # sentence-transformers runs other models, fetches missing files and explains damaged ones.
+        log.debug("ONNX Runtime does not run %s: %r", folder, error)
+        return None
+
+
+@lru_cache(maxsize=1)
+def _onnx_bert(folder: Path, stamp: str, exact: bool, threads: int) -> TextModel:
+    """Kept while the folder's `stamp` holds, or each update and trial would quantise it again."""
+    from dataset_prep.encoders.bert.model import OnnxBert
+
+    return OnnxBert(folder, exact=exact, threads=threads)
+
+
+def load_sentence_transformer(location: str, revision: str | None, device: str | None) -> Any:
+    """As `load_model`, but always by that library, whose import alone takes seconds."""
     from sentence_transformers import SentenceTransformer
 
-    load = partial(SentenceTransformer, device=_device(settings))
+    load = partial(SentenceTransformer, device=device)
     try:
         with _no_loading_bar(), writing_to(Path("the model hub's cache (HF_HOME)")):
             # Asking an unreachable hub first would take minutes of retries. As a folder, since
@@ -44,6 +78,11 @@ def load_model(location: str, revision: str | None, settings: EncoderSettings) -
             "sentence-transformers model on the hub, or to a folder that holds one"
             + (", and encoder.revision to a commit or branch that it has." if revision else ".")
         ) from None
+
+
+def folder_stamp(folder: Path) -> str:
+    """It changes with any file of a model, which can be trained further under the same name."""
+    return fingerprint([file_stamp(path) for path in sorted(folder.rglob("*")) if path.is_file()])
 
 
 def cached_commit(name: str, revision: str | None) -> str | None:
@@ -86,7 +125,8 @@ def _device(settings: EncoderSettings) -> str | None:
     if not settings.use_gpu:
         return "cpu"
     if not torch.cuda.is_available():
-        return None
+        # The library finds any other accelerator, such as Apple's.
+        return None if torch.accelerator.is_available() else "cpu"
     if settings.gpu_id >= (count := torch.cuda.device_count()):
         raise InputError(f"There is no GPU {settings.gpu_id}. Set gpu_id below {count}.")
     return f"cuda:{settings.gpu_id}"
