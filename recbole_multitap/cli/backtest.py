@@ -1,6 +1,7 @@
 """`multitap backtest`."""
 
 import re
+from functools import partial
 from typing import Any
 
 import click
@@ -13,6 +14,7 @@ from recbole_multitap.cli.common import (
     source_check_option,
     study_folder,
 )
+from recbole_multitap.cli.torchrun import SharedCommand
 from recbole_multitap.models.registry import resolve_model
 from recbole_multitap.studies.entries import BESTSELLERS, plan_entries
 
@@ -27,7 +29,7 @@ def _duration(context: click.Context, option: click.Parameter, text: str | None)
     return int(found[1]) * _SECONDS[found[2]]
 
 
-@settings_command
+@partial(settings_command, cls=SharedCommand)
 @models_option(required=True)
 @click.option(
     "--periods",
@@ -55,7 +57,8 @@ def backtest(
 ) -> None:
     """Replay the time after the cutoff as a deployment would, with updates and without.
 
-    Bestsellers are always among the models. Repeat the command to resume it.
+    Bestsellers are always among the models. Repeat the command to resume it. Under torchrun, the
+    processes share the users.
     """
     if not any("/" not in name and resolve_model(name) == BESTSELLERS for name in models):
         models = [*models, BESTSELLERS]
@@ -64,9 +67,12 @@ def backtest(
     files = ("backtest.csv", "segments.csv", "backtest.png", "backtest.pdf")
     folder = study_folder([settings], config_files, "backtest", "backtest", *files)
 
+    from recbole_multitap.runtime.process_group import GROUP
     from recbole_multitap.studies.backtest import backtest as replay
     from recbole_multitap.studies.backtest_report import backtest_report
     from recbole_multitap.studies.timeline import read_timeline
 
-    outcome = replay(entries, read_timeline(settings, periods, every), folder.path, retrain_every)
-    publish(backtest_report(outcome), folder, outcome.failures)
+    timeline = GROUP.on_rank_zero(lambda: read_timeline(settings, periods, every))
+    outcome = replay(entries, timeline, folder.path, retrain_every)
+    if GROUP.is_rank_zero:
+        publish(backtest_report(outcome), folder, outcome.failures)

@@ -4,7 +4,8 @@ import io
 import logging
 import re
 import sys
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial, wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -32,23 +33,34 @@ class Command(click.Command):
             # Windows gives redirected output an encoding that lacks most characters.
             sys.stdout.reconfigure(encoding="utf-8")
         try:
-            with without_repeats(set(), logging.WARNING):
+            with without_repeats(set(), logging.WARNING), self.running():
                 return super().invoke(ctx)
-        except InputError as error:
-            raise click.ClickException(str(error)) from None
-        except OSError as error:
-            if error.filename is None:
-                raise
-            raise click.ClickException(f"{error.filename}: {error.strerror}.") from None
         finally:
             log.removeHandler(handler)
 
+    def running(self) -> AbstractContextManager[None]:
+        """What the command's function runs within."""
+        return short_errors()
 
-def settings_command(function: Callable[..., None]) -> click.Command:
+
+@contextmanager
+def short_errors() -> Iterator[None]:
+    """Within it, what the user can cure becomes a `ClickException`."""
+    try:
+        yield
+    except InputError as error:
+        raise click.ClickException(str(error)) from None
+    except OSError as error:
+        if error.filename is None:
+            raise
+        raise click.ClickException(f"{error.filename}: {error.strerror}.") from None
+
+
+def settings_command(function: Callable[..., None], cls: type[Command] = Command) -> click.Command:
     """Make a command of `function(config_files, overrides, ...)`, which takes any setting."""
 
     @click.command(
-        cls=Command,
+        cls=cls,
         context_settings={"ignore_unknown_options": True},
         epilog="Any setting can follow as --key=value, as in --model=LightGCN or "
         "--split.cutoff=2020-01-01. docs/settings.md lists them.",
@@ -136,4 +148,4 @@ def publish(report: "Report", folder: "OutputFolder", failures: Collection[str] 
     folder.write(report.files())
     click.echo(f"Report: {folder.path / 'report.html'}, beside its tables and figures")
     if failures:
-        raise click.ClickException(f"{', '.join(failures)} failed. The others are reported.")
+        raise InputError(f"{', '.join(failures)} failed. The others are reported.")

@@ -5,12 +5,13 @@ from pathlib import Path
 
 import click
 
-from recbole_multitap.cli.common import Command
+from dataset_prep.errors import InputError
+from recbole_multitap.cli.torchrun import SharedCommand
 
 _ID_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 
-@click.command(cls=Command)
+@click.command(cls=SharedCommand)
 @click.argument("folder", type=click.Path(path_type=Path))
 @click.option(
     "--topk", type=click.IntRange(min=1), default=20, show_default=True, help="Items a user."
@@ -65,9 +66,12 @@ def recommend(
 ) -> None:
     """Write each user's top items from the run in FOLDER.
 
-    A file of ids has one on each line, or is any table with a user_id or item_id column.
+    A file of ids has one on each line, or is any table with a user_id or item_id column. Under
+    torchrun, the processes share the users.
     """
+    from dataset_prep.store.files import file_digest, fingerprint
     from recbole_multitap.runs.finished import load_run
+    from recbole_multitap.runtime.process_group import GROUP
 
     run = load_run(folder)
     listed = run.read_ids(users, "user_id")
@@ -84,6 +88,18 @@ def recommend(
         reasons=reasons,
     )
     lists.inputs += [users] if users else []
+    if GROUP.size > 1:
+        files = [run.contents.record["files"], *map(file_digest, lists.inputs)]
+        request = fingerprint(files, topk, user, exclude, only, unknown_users, reasons)
+        if len(set(GROUP.gather(request))) > 1:
+            raise InputError(
+                "The processes differ in their run, files or options. Give them all the same."
+            )
+    if not GROUP.is_rank_zero:
+        # Iterating computes this process's batches, and sends them to rank 0.
+        for _ in lists:
+            pass
+        return
     if output:
         lists.write(output)
     else:

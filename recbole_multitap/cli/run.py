@@ -1,7 +1,6 @@
 """`multitap run`."""
 
 import json
-import os
 from collections.abc import Mapping
 from contextlib import nullcontext
 from typing import Any
@@ -9,6 +8,7 @@ from typing import Any
 import click
 
 from recbole_multitap.cli.common import settings_command
+from recbole_multitap.cli.torchrun import under_torchrun
 from recbole_multitap.runs.settings import load_settings
 
 
@@ -23,7 +23,7 @@ def run(config_files: tuple[str, ...], overrides: dict[str, Any]) -> None:
     from recbole_multitap.runs.pipeline import execute
     from recbole_multitap.runtime.process_group import GROUP, joined
 
-    with joined(settings) if "TORCHELASTIC_RUN_ID" in os.environ else nullcontext(settings) as own:
+    with joined(settings) if under_torchrun() else nullcontext(settings) as own:
         folder = execute(own)
         if not GROUP.is_rank_zero:
             return

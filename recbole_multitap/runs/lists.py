@@ -21,11 +21,14 @@ from recbole_multitap.evaluation.ranking import Ranker
 from recbole_multitap.evaluation.serving import Serving
 from recbole_multitap.runs.reasons import find_reasons
 from recbole_multitap.runs.spreadsheet import guard_ids, guard_text
+from recbole_multitap.runtime.process_group import GROUP
 
 log = logging.getLogger("multitap")
 
 _CURE = "Choose another name for the lists."
 ROWS_A_BATCH = 2**17
+# Where there are users enough, they make several batches, for the processes of a job to share.
+FEWEST_USERS_A_BATCH, _FEWEST_BATCHES = 1024, 8
 SCHEMA = pa.schema(
     {
         "user_id": pa.string(),
@@ -147,13 +150,12 @@ class Lists:
                 guard_ids(item_ids),
                 guard_text(titles),
             )
-        step = max(1, ROWS_A_BATCH // self._k)
-        for start in range(0, len(self._numbers), step):
-            users = self._numbers[start : start + step]
-            with ONE_AT_A_TIME:
-                top, scores = self._ranker.top(self._serving, users, self._k)
-                found = find_reasons(self._serving, users, top) if self._reasons else {}
-            reasons = [pa.array(found[name], pa.string()) for name in self._reasons]
+        # A score's last digit depends on its batch, so batches ignore the number of processes.
+        step = max(FEWEST_USERS_A_BATCH, len(self._numbers) // _FEWEST_BATCHES)
+        step = max(1, min(step, ROWS_A_BATCH // self._k))
+        starts = range(0, len(self._numbers), step)
+        ranked = GROUP.map(self._rank, [self._numbers[start : start + step] for start in starts])
+        for start, (top, scores, reasons) in zip(starts, ranked, strict=True):
             rows, places = top.nonzero()
             items = top[rows, places]
             columns = [
@@ -165,6 +167,12 @@ class Lists:
                 *(map(guard_text, reasons) if for_spreadsheet else reasons),
             ]
             yield pa.table(columns, schema=self._schema)
+
+    def _rank(self, users: np.ndarray) -> tuple[np.ndarray, np.ndarray, list[pa.Array]]:
+        with ONE_AT_A_TIME:
+            top, scores = self._ranker.top(self._serving, users, self._k)
+            found = find_reasons(self._serving, users, top) if self._reasons else {}
+        return top, scores, [pa.array(found[name], pa.string()) for name in self._reasons]
 
     def _allowed(self, allow: pd.Index | None, block: pd.Index | None) -> np.ndarray:
         allowed, known = self._serving.split.target.candidates.copy(), self._items.index

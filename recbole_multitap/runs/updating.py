@@ -7,7 +7,7 @@ import shutil
 import time
 from collections.abc import Collection, Mapping
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -31,6 +31,7 @@ from recbole_multitap.models.frozen import Frozen
 from recbole_multitap.models.registry import create_model
 from recbole_multitap.runs.contents import FITTED, Contents, write_model, write_split
 from recbole_multitap.runs.folder import RunFolder
+from recbole_multitap.runtime.process_group import GROUP
 
 log = logging.getLogger("multitap")
 
@@ -96,7 +97,8 @@ class UpdatedContents(Contents):
                 has_cache = self.settings.cache_path.is_dir()
                 changes = {} if has_cache else {"data_path": Path(scratch)}
                 settings = self.settings.model_copy(update=changes)
-                data = with_titles(data, model.config.reads_titles, settings, known)
+                encode = partial(with_titles, data, model.config.reads_titles, settings, known)
+                data = GROUP.on_rank_zero(encode)
             self.titles = EncodedTitles.of(data, model.config.reads_titles)
         return model.load_weights(earlier.state).update(data)
 

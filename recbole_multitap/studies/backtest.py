@@ -18,6 +18,7 @@ from recbole_multitap.models.registry import recommender_class
 from recbole_multitap.runs.finished import Run
 from recbole_multitap.runs.updating import UpdatedContents
 from recbole_multitap.runtime.notices import silenced
+from recbole_multitap.runtime.process_group import GROUP
 from recbole_multitap.studies.entries import Entry
 from recbole_multitap.studies.timeline import Timeline, moment
 from recbole_multitap.studies.worker import RunFailed, Worker
@@ -64,6 +65,8 @@ def backtest(
 ) -> Backtest:
     """Fit each of `entries` under `folder`, and replay `timeline` with it.
 
+    In a process group, rank 0 fits, and all share the users of each period.
+
     Args:
         entries: The models, with their settings for each seed.
         timeline: The events and the periods.
@@ -75,14 +78,25 @@ def backtest(
         raise InputError(
             "Paired tests need one set of events. Give all models one data and --topk."
         )
-    with Worker(folder / "runs", settings.budget) as worker:
-        fits, failures = fit_entries(entries, timeline, worker, retrain_every)
+
+    def fit() -> tuple[dict[str, list[dict[int, Path]]], dict[str, str], float]:
+        with Worker(folder / "runs", settings.budget) as worker:
+            return *fit_entries(entries, timeline, worker, retrain_every), worker.budget
+
+    # Training in several processes would round differently, and so give other lists.
+    fits, failures, budget = GROUP.on_rank_zero(fit)
+    runs = [path for seeds in fits.values() for paths in seeds for path in paths.values()]
+    if not all(GROUP.gather(all(path.is_dir() for path in runs))):
+        raise InputError(
+            f"Not every process finds the runs in {folder}. Give an --output_dir that all share."
+        )
     rows, by_user = [], {}
-    with spending(worker.budget):
+    with spending(budget):
         for label, seeds in fits.items():
             log.info("%s: replaying %d periods", label, len(timeline))
             try:
-                scored = [found for paths in seeds for found in replay(paths, timeline, settings)]
+                with GROUP.failing_together():
+                    scored = [one for paths in seeds for one in replay(paths, timeline, settings)]
             except InputError as error:
                 failures[label] = str(error)
                 continue
