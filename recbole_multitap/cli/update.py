@@ -24,7 +24,7 @@ def _by_domain(
     cls=Command,
     context_settings={"ignore_unknown_options": True},
     epilog="Settings for how the files are read can follow as --key=value, as in "
-    "--target_domain.date_format=%d/%m/%Y. docs/daily-job.md lists them.",
+    "--target_domain.date_format=%d/%m/%Y. docs/updates.md lists them.",
 )
 @click.argument("folder", type=click.Path(path_type=Path))
 @click.option(

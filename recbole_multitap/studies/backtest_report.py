@@ -46,9 +46,7 @@ def _section(found: Backtest, segment: str, users: pd.DataFrame) -> Section:
         table.append([label, updated + "†" * (label in differs), stale])
     count = f"Times 100, over {len(users):,} lists for {len(totals):,} users."
     if segment == NEW:
-        notes = [
-            f"{count} Nothing was known of them, so all models gave them all-time bestsellers."
-        ]
+        notes = [f"{count} Nothing was known of them, so each model gave them its popular items."]
     else:
         notes = [*_findings(found, first, totals), count]
     starts = found.periods.groupby("period").start.first()
@@ -115,5 +113,5 @@ def _over_time(curves: pd.DataFrame, name: str) -> Figure:
     axes.xaxis.set_major_locator(locator := AutoDateLocator(minticks=3, maxticks=8))
     axes.xaxis.set_major_formatter(ConciseDateFormatter(locator))
     axes.set(xlabel="Start of the period", ylabel=f"{name} (%)")
-    axes.set_ylim(bottom=0)
+    axes.set_ylim(0, 1.05 * axes.get_ylim()[1])
     return figure
