@@ -1,4 +1,4 @@
-"""Inputs at and past the stated limits, each under a cap of 12 GB and ten CPU minutes, on Linux.
+"""Inputs at and past the stated limits, each under a cap of 16 GB and half a CPU hour, on Linux.
 
     python -m benchmarks.limits
 
@@ -14,9 +14,11 @@ import yaml
 
 from benchmarks.commands import MULTITAP, cost_of
 from dataset_prep.sources.unpacking import MOST_BYTES, MOST_ROWS
+from dataset_prep.split.protocol import MOST_KEPT_ROWS
 
-CAP_BYTES, CAP_SECONDS = 12 * 10**9, 600
+CAP_BYTES, CAP_SECONDS = 16 * 10**9, 1800
 USERS = 250_000
+_EVERYONE = ("--split.other_users=true",)
 
 
 def write_rows(path: Path, rows: int, items: int = 50_000) -> str:
@@ -26,6 +28,17 @@ def write_rows(path: Path, rows: int, items: int = 50_000) -> str:
         SELECT 'U' || lpad((hash(n) % {USERS})::TEXT, 27, '0') AS user_id,
             'B' || lpad((hash(n, 1) % {items})::TEXT, 9, '0') AS item_id,
             1500000000 + hash(n, 2) % 100000000 AS timestamp, 1 + n % 5 AS rating
+        FROM range({rows}) AS numbers(n)
+    """).write_csv(str(path))
+    return str(path)
+
+
+def _write_kept(path: Path, rows: int) -> str:
+    """No pair repeats, so a split with every user keeps them all."""
+    duckdb.sql(f"""
+        SELECT 'U' || lpad((n % {4 * USERS})::TEXT, 27, '0') AS user_id,
+            'B' || lpad(((n * 7 + n // {4 * USERS}) % 200000)::TEXT, 9, '0') AS item_id,
+            1500000000 + hash(n, 2) % 78000000 AS timestamp
         FROM range({rows}) AS numbers(n)
     """).write_csv(str(path))
     return str(path)
@@ -57,10 +70,10 @@ def main() -> None:
             file.truncate(MOST_BYTES + 1)
         attempt(folder, "A table of over 4 GB", "huge.csv")
         attempt(folder, "EASE past 30,000", "small.csv", "--model=EASE")
-        table = write_rows(folder / "rows.csv", 8_000_000)
-        attempt(folder, "Just under 5 million kept rows", table, refused=False)
-        write_rows(folder / "rows.csv", 8_200_000)
-        attempt(folder, "Just over", table)
+        table = _write_kept(folder / "rows.csv", MOST_KEPT_ROWS)
+        attempt(folder, "20 million kept interactions", table, *_EVERYONE, refused=False)
+        _write_kept(folder / "rows.csv", MOST_KEPT_ROWS + 1)
+        attempt(folder, "One more", table, *_EVERYONE)
         write_rows(folder / "rows.csv", MOST_ROWS)
         attempt(
             folder, "30 million rows, sampled", table, "--split.sample_users=30000", refused=False

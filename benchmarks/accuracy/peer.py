@@ -23,12 +23,19 @@ from recbole_multitap.studies.measures import tests_of
 from recbole_multitap.studies.worker import RunFailed
 
 
-def run_peer(job: Job, python: Path) -> pd.DataFrame:
-    """The figures of the peer's variant that is best on validation. `python` has RecTools."""
+def run_peer(job: Job, python: Path, everyone: bool = False) -> pd.DataFrame:
+    """The figures of the peer's variant that is best on validation.
+
+    Args:
+        job: The peer's.
+        python: One that has RecTools.
+        everyone: List for all users, and not only for those who are validated or tested.
+    """
     settings, split = job.settings, prepare_split(job.settings)
     data, tests = split.dataset, tests_of(split, settings)
     validation = for_choosing(split.without_test(), split.target.name, settings)
     users = np.unique(np.concatenate([part.users for part in (validation, *tests.values())]))
+    users = np.union1d(users, np.arange(1, data.target.n_users)) if everyone else users
     with TemporaryDirectory() as scratch:
         folder = Path(scratch)
         _export(data, users, folder)
@@ -44,6 +51,7 @@ def run_peer(job: Job, python: Path) -> pd.DataFrame:
         "chosen": variants[best]["settings"],
         # As for our baselines, training takes in the search.
         "train_seconds": sum(variant["train_seconds"] for variant in variants),
+        "fit_seconds": variants[best]["train_seconds"],
         "list_seconds": variants[best]["list_seconds"],
     }
     lists = {name: test.lists(scorers[best]) for name, test in tests.items()}

@@ -31,6 +31,7 @@ class Recommender(ABC):
             would give other scores.
         has_id_weights: Whether its weights belong to particular users and items.
         reads_history: Whether a user's scores follow the `history` of the query.
+        may_use_index: False for a stored run that was tested without one.
         data: What it was last fitted on, updated with or loaded for.
         chosen: The settings that `fit` chose from the data.
 
@@ -42,6 +43,7 @@ class Recommender(ABC):
     version: ClassVar[int] = 1
     has_id_weights: ClassVar[bool] = False
     reads_history: bool = True
+    may_use_index: bool = True
     data: Dataset
 
     def __init__(self, settings: TrainingSettings) -> None:

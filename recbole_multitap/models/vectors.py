@@ -45,7 +45,8 @@ class VectorModel(Recommender):
     def retrieves(self) -> bool:
         vectors = self.item_vectors
         # With one number an item, everyone has the same order, and its ties decide the lists.
-        return len(vectors) > index.MOST_EXACT_ITEMS and vectors.shape[1] > 1 and vectors.is_cpu
+        is_large = len(vectors) > index.MOST_EXACT_ITEMS and vectors.shape[1] > 1
+        return is_large and vectors.is_cpu and self.may_use_index
 
     def shortlist(self, query: Query, items: np.ndarray | None = None) -> Shortlist:
         users = self.user_vectors(query)

@@ -147,7 +147,8 @@ class JointWrapper(Wrapper):
 
 class MultiTAPPlus(Wrapper):
     def _build(self) -> nn.Module:
-        self._model = plus.MultiTAPPlus(self._settings).update(self._dataset.data)
+        data = self._dataset.data
+        self._model = plus.MultiTAPPlus(self._settings).choose_pruning(data).update(data)
         return self._model.network.to(self.device)
 
     def _pretrain(self, trainer: Trainer) -> None:

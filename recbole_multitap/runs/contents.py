@@ -75,7 +75,11 @@ def write_model(folder: Path, model: Recommender) -> dict[str, Any]:
     read = () if model.has_id_weights else model.config.reads_titles
     if titles := EncodedTitles.of(model.data, read):
         _write_group(folder, "titles", {"table": torch.from_numpy(titles.table)})
-    return {"state": list(state), "title_encoder": titles.encoder if titles else None}
+    return {
+        "state": list(state),
+        "title_encoder": titles.encoder if titles else None,
+        "retrieves": model.retrieves,
+    }
 
 
 def _write_table(folder: Path, name: str, table: pd.DataFrame) -> None:
@@ -146,7 +150,9 @@ class Contents:
     def fitted_model(self) -> Recommender:
         """The model on the data of `fitted`."""
         settings = TrainingSettings.model_validate(self.record["training"])
-        return create_model(settings).load(self.fitted.dataset, self.state)
+        model = create_model(settings)
+        model.may_use_index = self.record.get("retrieves", False)
+        return model.load(self.fitted.dataset, self.state)
 
     @cached_property
     def model(self) -> Recommender:

@@ -95,6 +95,8 @@ class Format2Contents(Contents):
 class _StoredVectors(Pop):
     """Any model that scored by inner product. Every user's vector was stored."""
 
+    may_use_index = False
+
     def load(self, data: Dataset, state: State) -> Self:
         self.data, self._users = data, state["vectors"]["users"]
         self.item_vectors = state["vectors"]["items"]

@@ -25,7 +25,7 @@ def trained(request, pair_in, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(model, "MOST_UNPRUNED_ITEMS", 100)
         patch.setattr(index, "MOST_EXACT_ITEMS", 100)
-        patch.setattr(index, "_LONGEST_ITEMS", 40)
+        patch.setattr(index, "LONGEST_ITEMS", 40)
         patch.setattr(vectors, "_RETRIEVED", 40)
         for way in ("VOTES", "WORDS", "GROUP", "TITLE", "TREND"):
             patch.setattr(retrieval, f"BY_{way}", 16)
@@ -60,9 +60,15 @@ def test_allowed_items_are_listed_though_they_were_not_retrieved(trained):
     assert run.recommend("u007", 5, allow=worst).item_id.tolist() == worst
 
 
+def test_a_run_that_was_tested_without_an_index_is_served_without_one(quick, monkeypatch):
+    path = recbole_multitap.run("TextKNN", **quick, half_life=1, whiten=True).path
+    monkeypatch.setattr(index, "MOST_EXACT_ITEMS", 10)
+    assert not recbole_multitap.load_run(path).contents.model.retrieves
+
+
 def test_the_index_finds_the_greatest_products_among_what_is_offered(monkeypatch):
     monkeypatch.setattr(index, "MOST_EXACT_ITEMS", 100)
-    monkeypatch.setattr(index, "_LONGEST_ITEMS", 50)
+    monkeypatch.setattr(index, "LONGEST_ITEMS", 50)
     torch.manual_seed(0)
     centres = torch.randn(20, 16)
     items, queries = (centres[torch.arange(n) % 20] + torch.randn(n, 16) / 2 for n in (8000, 40))

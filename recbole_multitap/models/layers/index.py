@@ -17,7 +17,7 @@ MOST_EXACT_ITEMS = 100_000
 _READ_SHARE = 1 / 6
 _REFINED = 2
 # Long vectors win for most queries, whatever their cluster.
-_LONGEST_ITEMS = 4096
+LONGEST_ITEMS = 4096
 
 
 def _in_pairs(vectors: Tensor) -> np.ndarray:
@@ -35,7 +35,7 @@ class VectorIndex:
         if len(self._items) > MOST_EXACT_ITEMS:
             order = self._vectors.norm(dim=1).argsort(descending=True, stable=True)
             self._items, self._vectors = self._items[order], self._vectors[order]
-            self._exact = _LONGEST_ITEMS
+            self._exact = LONGEST_ITEMS
 
     @cached_property
     def _clusters(self) -> Any:

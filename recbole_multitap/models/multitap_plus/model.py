@@ -97,19 +97,22 @@ class MultiTAPPlus(Recommender):
             data, self._content, clock, without, version, stored, self.retrieves
         )
 
+    def choose_pruning(self, data: Dataset) -> Self:
+        """Settle the setting `pruning` by the size of `data`, unless it is given."""
+        count = sum(len(domain.interactions) for domain in data.select(self.config.roles).values())
+        is_large = data.target.n_items > MOST_UNPRUNED_ITEMS or count > MOST_UNPRUNED_INTERACTIONS
+        if self.config.pruning is None:
+            self.config = self.config.model_copy(update={"pruning": is_large})
+        return self
+
     def fit(self, data: Dataset, trainer: Trainer) -> Self:
         split = trainer.validation
         validation = split.target.part("valid")
         validation = validation[split.evaluated[validation["user"]]]
         kind = self.config.windows or windows.window_kind(data.target, validation)
         domains = data.select(self.config.roles).values()
-        is_large = data.target.n_items > MOST_UNPRUNED_ITEMS or (
-            sum(len(domain.interactions) for domain in domains) > MOST_UNPRUNED_INTERACTIONS
-        )
-        pruning = is_large if self.config.pruning is None else self.config.pruning
-        self.chosen = {"windows": kind, "pruning": pruning}
+        self.chosen = {"windows": kind, "pruning": self.choose_pruning(data).retrieves}
         self.settings = self.settings.with_options(self.chosen)
-        self.config = self.config.model_copy(update=self.chosen)
         with trainer.timing("examples"):
             self.update(data)
         inputs = [self.version, self.settings.seed, self.chosen, self.config.without]

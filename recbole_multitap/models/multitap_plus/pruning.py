@@ -41,10 +41,15 @@ def top_product(left: sparse.csr_array, right: sparse.csr_array, count: int) -> 
 
 def top_of_rows(matrix: sparse.sparray, count: int) -> sparse.csr_array:
     """`matrix`, with at most the `count` largest entries in each row."""
-    rows = sparse.csr_array(matrix, dtype="f4")
+    # In order, so that which of tied entries stay does not depend on the other rows.
+    rows = _in_order(sparse.csr_array(matrix, dtype="f4"))
     if np.diff(rows.indptr).max(initial=0) <= count:
         return rows
-    return top_product(sparse.eye_array(rows.shape[0], format="csr"), rows, count)
+    return _in_order(top_product(sparse.eye_array(rows.shape[0], format="csr"), rows, count))
+
+
+def _in_order(rows: sparse.csr_array) -> sparse.csr_array:
+    return rows if rows.has_sorted_indices else rows.sorted_indices()
 
 
 class PrunedProduct:
