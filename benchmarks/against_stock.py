@@ -19,7 +19,13 @@ import torch
 from recbole.model.general_recommender import LightGCN
 from recbole.trainer import Trainer
 
-from benchmarks.paper_size import paper_settings, paper_split, with_personas, write_pair
+from benchmarks.paper_size import (
+    AS_IN_THE_PAPER,
+    paper_settings,
+    paper_split,
+    with_personas,
+    write_pair,
+)
 from dataset_prep.store.folder import DomainFolder
 from recbole_multitap import load_run
 from recbole_multitap.config.settings import Settings
@@ -132,7 +138,9 @@ def compare_with_stock() -> float:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         pair = write_pair(folder)
-        multitap, memory = in_own_process(multitap_epoch, paper_settings(pair, model="MultiTAP"))
+        multitap, memory = in_own_process(
+            multitap_epoch, paper_settings(pair, model="MultiTAP", **AS_IN_THE_PAPER)
+        )
         settings = paper_settings(pair, model="LightGCN")
         lightgcn, model = lightgcn_epoch(settings)
         # RecBole's trainer writes logs into the working directory.

@@ -12,7 +12,7 @@ from pathlib import Path
 import psutil
 import yaml
 
-from benchmarks.paper_size import PERSONA_WIDTH, WORDS, write_pair
+from benchmarks.paper_size import AS_IN_THE_PAPER, PERSONA_WIDTH, WORDS, write_pair
 
 MULTITAP = ("-m", "recbole_multitap")
 _UNTIL_FIRST_STEP = """
@@ -102,7 +102,8 @@ def write_config(folder: Path, scale: float | str | None) -> None:
         config = write_pair(folder, scale) | {
             "encoder": {"model": write_encoder(folder / "wide", personas, PERSONA_WIDTH)},
             "models": {
-                "MultiTAPPlus": {"encoder.model": write_encoder(folder / "narrow", titles, 384)}
+                "MultiTAP": AS_IN_THE_PAPER,
+                "MultiTAPPlus": {"encoder.model": write_encoder(folder / "narrow", titles, 384)},
             },
         }
     (folder / "c.yaml").write_text(yaml.safe_dump(config | {"model": "MultiTAP", "use_gpu": False}))

@@ -17,6 +17,8 @@ from recbole_multitap.runs.settings import load_settings
 USERS = 7_274
 # Items, then training, validation and test rows, from the paper's Table 2.
 SIZES = {"source": (58_461, 141_868, 17_695, 20_958), "target": (59_668, 126_234, 21_123, 24_545)}
+# MultiTAP as the paper's presets have it.
+AS_IN_THE_PAPER = {"use_titles": False, "recent_share": 0}
 MILLION = "million"
 # Each of the two domains has half of 20 million interactions.
 _MILLION = (1_000_000, 200_000, 9_800_000, 80_000, 120_000)
