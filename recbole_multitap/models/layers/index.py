@@ -44,7 +44,7 @@ class VectorIndex:
         vectors = _in_pairs(self._vectors[self._exact :])
         count, width = math.isqrt(len(vectors)), vectors.shape[1]
         recipe = f"IVF{count},PQ{width // 2}x4fs,RFlat"
-        index = faiss.index_factory(width, recipe, faiss.METRIC_INNER_PRODUCT)
+        index: Any = faiss.index_factory(width, recipe, faiss.METRIC_INNER_PRODUCT)
         clusters = faiss.extract_index_ivf(index)
         clusters.cp.niter, clusters.cp.max_points_per_centroid = 5, 64
         index.train(vectors)

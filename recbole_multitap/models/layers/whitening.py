@@ -29,7 +29,7 @@ def whitened_titles(target: Domain, *others: Domain) -> list[np.ndarray]:
     count, total = map(sum, zip(*((len(block), block.sum(0)) for block in known()), strict=True))
     if count < 2:
         return [np.zeros((domain.n_items, 1), np.float32) for domain in (target, *others)]
-    centre = total / count
+    centre = np.asarray(total) / count
     centred = (block - centre for block in known())
     variances, axes = np.linalg.eigh(sum(block.T @ block for block in centred) / count)
     # With as many axes as titles, whitening would put every title equally far from every other.

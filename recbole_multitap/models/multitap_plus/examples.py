@@ -1,12 +1,11 @@
 """A window's examples for a sampled softmax: each user's labels, and negatives to rival them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import torch
 from scipy import sparse
 from torch import Tensor
-from torch.nn import functional
 
 from recbole_multitap.data.dataset import interaction_matrix
 from recbole_multitap.data.lookup import values_at
@@ -66,38 +65,55 @@ def sample_examples(
     proposal = _proposal(extractor.target, window.available)
     prior = proposal.clamp(min=1e-20).log().numpy()
     retriever = Retriever(extractor, window.available, prior) if extractor.pruning else None
-    blocks = []
+    hard, blocks = np.flatnonzero(is_hard), []
     for block in features.blocks(np.arange(len(users)), extractor.pruning):
         labelled, own = torch.from_numpy(positives[:, users[block]]), taken[users[block]]
         if retriever:
             pruned = PrunedFeatures(features, slice(block[0], block[-1] + 1))
-            pool, counts = _pool(retriever(pruned, own), proposal, own, random)
-            pool = torch.cat([labelled, pool])
-            pairs = list(pruned.at(pool.T.contiguous().numpy()))
-            counts = functional.pad(counts, (0, 0, POSITIVES, 0))
-            chances, own = proposal[pool] * counts, sparse.csr_array(pool.T.shape)
-            chances *= proposal.sum() / chances.sum(0).clamp(min=1e-20)
-            labelled_places = torch.arange(POSITIVES)[:, None].expand_as(labelled)
+            others, counts = _pool(retriever(pruned, own), proposal, own, random)
+            items, weight, pair = _from_pool(
+                pruned, labelled, others, counts, proposal, hard, random
+            )
         else:
-            pairs, chances = [feature(block) for feature in features.pair], proposal
-            labelled_places = labelled
-        hardness = [pairs[place] for place in np.flatnonzero(is_hard)]
-        negatives, weights = draw_negatives(chances, hardness, own, random)
-        if retriever:
-            weights = weights * counts.gather(0, negatives)
-        places = torch.cat([labelled_places, negatives])
-        # An empty place holds the padding, which is not on offer and must not shape the scales.
-        is_real = torch.cat([labelled > 0, weights > 0])
-        shown = torch.where(is_real, places, places[:1])
-        blocks.append(
-            {
-                "weight": torch.cat([is_real[:POSITIVES], weights]),
-                "pair": torch.stack([values.gather(0, shown) for values in pairs]),
-                "user": features.user[:, None, block],
-                "item": features.item[:, pool.gather(0, shown) if retriever else shown],
-            }
-        )
+            pairs = [feature(block) for feature in features.pair]
+            drawn = draw_negatives(proposal, [pairs[place] for place in hard], own, random)
+            items, weight, pair = _chosen(pairs, labelled, labelled > 0, *drawn)
+        user, item = features.user[:, None, block], features.item[:, items]
+        blocks.append({"weight": weight, "pair": pair, "user": user, "item": item})
     return join(blocks)
+
+
+def _chosen(
+    pairs: Sequence[Tensor], positives: Tensor, is_label: Tensor, negatives: Tensor, weights: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The rows of `pairs` that make each user's example, with their weights and features."""
+    rows, weight = torch.cat([positives, negatives]), torch.cat([is_label, weights])
+    # An empty place holds the padding, which is not on offer and must not shape the scales.
+    rows = torch.where(weight > 0, rows, rows[:1])
+    return rows, weight, torch.stack([values.gather(0, rows) for values in pairs])
+
+
+def _from_pool(
+    features: PrunedFeatures,
+    labelled: Tensor,
+    others: Tensor,
+    counts: Tensor,
+    proposal: Tensor,
+    hard: np.ndarray,
+    random: np.random.Generator,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """As `_chosen`, but with items for rows. The negatives are drawn from the result of `_pool`,
+    by the `proposal` and by the features at the places `hard`."""
+    items = torch.cat([labelled, others])
+    pairs = features.at(items.T.contiguous().numpy())
+    chances = proposal[others] * counts
+    chances *= proposal.sum() / chances.sum(0).clamp(min=1e-20)
+    hardness = [pairs[place, POSITIVES:] for place in hard]
+    drawn, weights = draw_negatives(chances, hardness, sparse.csr_array(others.T.shape), random)
+    first = torch.arange(POSITIVES)[:, None].expand_as(labelled)
+    weights = weights * counts.gather(0, drawn)
+    rows, weight, pair = _chosen(list(pairs), first, labelled > 0, drawn + POSITIVES, weights)
+    return items.gather(0, rows), weight, pair
 
 
 def _pool(

@@ -118,7 +118,7 @@ class Retriever:
             np.broadcast_to(self._trending, (owned.shape[0], len(self._trending))),
         ]
         if named["title_profile"]:
-            titles = _leading(sum(named["title_profile"] + named["recent_title_profile"]))
+            titles = _leading(np.sum(named["title_profile"] + named["recent_title_profile"], 0))
             queries = torch.from_numpy(np.column_stack([titles, np.ones(len(titles))])).float()
             found.append(self._titles.top(queries, BY_TITLE)[0])
         items = np.hstack(found)
