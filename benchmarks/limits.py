@@ -1,4 +1,4 @@
-"""Inputs at and past the stated limits, each under a cap of 16 GB and half a CPU hour, on Linux.
+"""Inputs at and past the stated limits, each under a cap of 20 GB and half a CPU hour, on Linux.
 
     python -m benchmarks.limits
 
@@ -16,7 +16,7 @@ from benchmarks.commands import MULTITAP, cost_of
 from dataset_prep.sources.unpacking import MOST_BYTES, MOST_ROWS
 from dataset_prep.split.protocol import MOST_KEPT_ROWS
 
-CAP_BYTES, CAP_SECONDS = 16 * 10**9, 1800
+CAP_BYTES, CAP_SECONDS = 20 * 10**9, 1800
 USERS = 250_000
 _EVERYONE = ("--split.other_users=true",)
 

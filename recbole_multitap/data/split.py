@@ -115,9 +115,10 @@ class DomainSplit:
     def history(self, users: np.ndarray) -> pd.DataFrame:
         """This domain's table in a `Query` for the numbers `users`."""
         places, owners = _places(self.visible, users)
-        columns = {name: self.visible[name].to_numpy()[places] for name in _COLUMNS}
-        is_known = columns["item"] < self.n_items
-        return pd.DataFrame({n: v[is_known] for n, v in (columns | {"user": owners}).items()})
+        is_known = self.visible["item"].to_numpy()[places] < self.n_items
+        places, owners = places[is_known], owners[is_known]
+        columns = {name: self.visible[name].to_numpy()[places] for name in _COLUMNS[1:]}
+        return pd.DataFrame({"user": owners} | columns, copy=False)
 
     def training(self, users: pd.Index) -> Domain:
         """What models may see of it, for the `Dataset`'s `users`."""
