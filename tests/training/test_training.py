@@ -109,7 +109,8 @@ def test_the_source_stays_at_its_best_epoch_while_the_target_trains(split, train
     settings = multitap(
         embedding_size=8,
         ffn_size=8,
-        train_epochs=["SOURCE:12", "TARGET:2"],
+        train_epochs=["SOURCE:200", "TARGET:2"],
+        stopping_step=2,
         epochs=2,
         learning_rate=0.05,
     )
